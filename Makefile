@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CORTEX_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cortex-supervisor/cortex
+export CORTEX_CACHE
+
+.PHONY: demo test lint cortex
+
+demo: .venv/ready
+	PATH="$(CURDIR)/$(BIN):$(CORTEX_CACHE)/0.9.1/bin:$$PATH" cortex-supervisor demo
+
+test: .venv/ready
+	$(BIN)/pytest -q -n 4
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# 0.4.1 holds old data to upgrade, and 0.6.3 is a real release that panics at start.
+cortex: $(foreach version,0.9.1 0.4.1 0.6.3,$(CORTEX_CACHE)/$(version)/bin/aingle-cortex)
+
+$(CORTEX_CACHE)/%/bin/aingle-cortex:
+	cargo install aingle_cortex --version $* --locked --root "$(CORTEX_CACHE)/$*" $(if $(filter 0.9.1,$*),,--debug)
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@

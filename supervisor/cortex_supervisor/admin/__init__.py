@@ -1,0 +1,1 @@
+"""The routes under /_supervisor/: status, control, metrics and the dashboard."""

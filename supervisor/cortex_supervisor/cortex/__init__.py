@@ -1,0 +1,1 @@
+"""All that we know about Cortex: its routes, bodies, command line, files and connections."""

@@ -1,0 +1,1 @@
+"""Cortex as a process: lock, ports, child, health, lifecycle and updates."""

@@ -1,0 +1,1 @@
+"""What clients talk to: forwarding, holding and fallbacks."""

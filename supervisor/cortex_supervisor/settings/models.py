@@ -1,0 +1,204 @@
+"""Every setting, with its default and its meaning. The reference page and the JSON Schema are made from this."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic.alias_generators import to_camel
+
+MIB = 1024 * 1024
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+Positive = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Resilience(Section):
+    timeout_ms: Positive = 5000
+    """How long one attempt may take."""
+    max_retries: Count = 2
+    """Attempts after the first."""
+    retry_delay_ms: Count = 300
+    """Pause before the first retry. It doubles for each later one, plus 0-30 % jitter."""
+    circuit_threshold: Positive = 5
+    """Failed attempts in a row that open a feature's breaker."""
+    circuit_reset_ms: Positive = 30_000
+    """How long a breaker stays open before it lets trial requests through."""
+
+
+class P2p(Section):
+    enabled: bool = False
+    """Start Cortex with its peer-to-peer flags."""
+    port: Port = 19091
+    """The gossip port."""
+    seed: SecretStr | None = None
+    """The network's shared name."""
+    manual_peers: tuple[str, ...] = ()
+    """Peers to connect to, as `host:port`."""
+    mdns: bool = False
+    """Find peers on the local network."""
+
+
+class Dag(Section):
+    enabled: bool = True
+    """No effect here: it tells Mayros whether to use the DAG routes."""
+
+
+class Cortex(Section):
+    host: str = "127.0.0.1"
+    """Where clients connect. Cortex has no authentication, so anything beyond loopback gets a warning."""
+    port: Port = 19090
+    """The port where clients connect: the proxy's."""
+    binary_path: Path | None = None
+    """The Cortex binary. Default: `~/.mayros/bin/aingle-cortex`, then `PATH`."""
+    data_dir: Path = Path("~/.mayros/cortex-data")
+    """Cortex's data. The supervisor's own files go in `supervisor/` inside it."""
+    auto_start: bool = True
+    """False: never spawn, only attach to a Cortex that someone else runs."""
+    auth_token: SecretStr | None = None
+    """The whole `Authorization` value of the supervisor's own requests. Clients' requests keep their own."""
+    require_auth: bool = False
+    """No effect here: it tells Mayros to insist on `authToken`."""
+    strict_version_check: bool = False
+    """Refuse to spawn a Cortex older than 0.6.2, instead of warning."""
+    resilience: Resilience = Resilience()
+    p2p: P2p = Field(P2p(), alias="p2p")
+    dag: Dag = Dag()
+
+
+class Restart(Section):
+    max_attempts: Count = 3
+    """Restarts in a row before the state is `failed`."""
+    backoff_ms: Count = 1000
+    """The first restart is immediate, the second waits this long, and each later one twice as long, up to a minute."""
+    stable_ms: Positive = 30_000
+    """This much health resets the count."""
+    retry_failed_ms: Positive = 300_000
+    """How long `failed` lasts before a new round of attempts."""
+
+
+class Health(Section):
+    path: Annotated[str, Field(pattern=r"^/[!-~]*$")] = "/api/v1/health"
+    """Cortex's health route."""
+    interval_ms: Positive = 5000
+    """Pause between probes."""
+    timeout_ms: Positive = 5000
+    """How long a probe may take."""
+    failures: Positive = 3
+    """Probes in a row that are unanswered or say `unhealthy` before Cortex is replaced."""
+    start_timeout_ms: Positive = 60_000
+    """How long a new child may take to pass its first probe."""
+    lock_wait_ms: Count = 15_000
+    """How long to wait at start for another process that holds the lock to release it or bring up its Cortex."""
+
+
+class Stop(Section):
+    drain_ms: Count = 10_000
+    """Time for requests in flight to finish and queued writes to be delivered."""
+    kill_ms: Positive = 10_000
+    """Time between SIGTERM and SIGKILL."""
+
+
+class Check(Section):
+    name: Annotated[str, Field(min_length=1)]
+    """What status calls this check."""
+    url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    """Passes on a 2xx answer to GET."""
+    tcp: Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")] | None = None
+    """`host:port`. Passes when it accepts a connection."""
+    command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """A program and its arguments, run with no shell. Passes on exit 0."""
+    interval_ms: Positive = 30_000
+    """Pause between runs. A failing check is retried sooner, backing off up to this."""
+    timeout_ms: Positive = 5000
+    """How long one run may take."""
+    critical: bool = False
+    """A failure makes the verdict `unhealthy` instead of `degraded`."""
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if [self.url, self.tcp, self.command].count(None) != 2:
+            raise ValueError("expected exactly one of url, tcp and command")
+        return self
+
+
+class Limits(Section):
+    connections: Positive = 2048
+    """Open client connections. One more gets 503."""
+    held_requests: Positive = 1024
+    """Requests under way or waiting for Cortex. One more gets 503."""
+    held_bytes: Annotated[int, Field(ge=MIB)] = 64 * MIB
+    """The bodies of those requests, in all. One more gets 503."""
+    answer_bytes: Positive = 64 * MIB
+    """The largest answer passed on from Cortex. A larger one becomes 502."""
+
+
+class Journal(Section):
+    max_writes: Positive = 250_000
+    """Waiting and rejected writes. One more gets 507."""
+    max_bytes: Positive = 1024 * MIB
+    """The bodies of those writes, in all. One more gets 507."""
+    flush_ms: Positive = 1000
+    """How soon Cortex is asked to save delivered triples, so that their rows can go."""
+
+
+class Update(Section):
+    release_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://api.github.com/repos/ApiliumCode/aingle"
+    """The GitHub API address of the repository that `update --latest` reads."""
+    keep_backups: Positive = 2
+    """Backups of Cortex's files to keep."""
+    max_bytes: Positive = 512 * MIB
+    """The largest download, and the largest binary unpacked from it."""
+
+
+class Log(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe entry to log."""
+    format: Literal["auto", "json", "text"] = "auto"
+    """`auto` is text on a terminal and JSON elsewhere."""
+
+
+class Supervisor(Section):
+    upstream_port: Port = 19092
+    """Where Cortex itself listens, always on loopback."""
+    spare_port: Port = 19093
+    """The proxy's port while a bare Cortex holds `cortex.port`."""
+    extra_args: tuple[str, ...] = ()
+    """More arguments for Cortex."""
+    env: dict[str, SecretStr] = {}
+    """More environment variables for Cortex."""
+    allowed_hosts: tuple[str, ...] = ()
+    """Names accepted in `Host` and `Origin` besides loopback's."""
+    lanes: Annotated[int, Field(ge=1, le=60_000)] = 4096
+    """Loopback addresses to connect from, each with its own 100 requests a minute. 1 turns that off."""
+    hold_ms: Count = 3000
+    """All the waiting that one request may do before it degrades."""
+    retry_unsafe_writes: bool = False
+    """Also resend writes whose repeat does harm, as Mayros does."""
+    protected_names: tuple[Annotated[str, Field(min_length=1)], ...] = (
+        ":secret:",
+        ":apikey:",
+        ":acl:",
+        ":fuel:",
+        ":permission:",
+        ":venture:",
+    )
+    """A request that has one of these in its URL or body gets an error, never a fallback or a stale read."""
+    restart: Restart = Restart()
+    health: Health = Health()
+    stop: Stop = Stop()
+    checks: tuple[Check, ...] = ()
+    """Canaries for things that Cortex's clients depend on. They change the verdict and nothing else."""
+    limits: Limits = Limits()
+    journal: Journal = Journal()
+    update: Update = Update()
+    log: Log = Log()
+
+
+class Settings(Section):
+    cortex: Cortex = Cortex()
+    supervisor: Supervisor = Supervisor()
