@@ -1,0 +1,60 @@
+"""JSON numbers with the value that Cortex reads from them.
+
+Its parser, serde_json, scales a 64-bit significand by a power of ten in floating point. That rounds twice, so the
+result can differ from Python's in the last bits, and with it the id of a triple.
+"""
+
+import math
+
+I64_MAX = 2**63 - 1
+U64_MAX = 2**64 - 1
+
+_POWERS_OF_TEN = [float(f"1e{power}") for power in range(309)]
+_DIGITS_THAT_ALWAYS_FIT = 19
+
+
+def read_number(literal: bytes) -> int | float:
+    """The value of a well-formed JSON number; infinite where Cortex calls it out of range."""
+    negative = literal.startswith(b"-")
+    unsigned = literal[1:] if negative else literal
+    if len(unsigned) <= _DIGITS_THAT_ALWAYS_FIT + 1 and unsigned.isdigit():
+        integer = int(unsigned)
+        if not negative and integer <= U64_MAX:
+            return integer
+        if negative and 0 < integer <= I64_MAX + 1:
+            return -integer
+
+    mantissa, _, exponent = unsigned.lower().partition(b"e")
+    whole, _, fraction = mantissa.partition(b".")
+    if len(whole) + len(fraction) <= _DIGITS_THAT_ALWAYS_FIT:
+        significand, power = int(whole + fraction), -len(fraction)
+    else:
+        significand, whole_digits = _append_while_it_fits(0, whole)
+        significand, fraction_digits = _append_while_it_fits(significand, fraction)
+        power = len(whole) - whole_digits - fraction_digits
+    if exponent:
+        # Any exponent of ten digits already means zero or out of range.
+        size = int(exponent.lstrip(b"+-0")[:10] or b"0")
+        power += -size if exponent.startswith(b"-") else size
+    magnitude = _scaled(float(significand), power)
+    return -magnitude if negative else magnitude
+
+
+def _append_while_it_fits(significand: int, digits: bytes) -> tuple[int, int]:
+    for count, digit in enumerate(digits):
+        longer = significand * 10 + digit - ord("0")
+        if longer > U64_MAX:
+            return significand, count
+        significand = longer
+    return significand, len(digits)
+
+
+def _scaled(value: float, power: int) -> float:
+    while value and power < -308:
+        value /= 1e308
+        power += 308
+    if not value:
+        return 0.0
+    if power > 308:
+        return math.inf
+    return value * _POWERS_OF_TEN[power] if power >= 0 else value / _POWERS_OF_TEN[-power]
