@@ -159,7 +159,7 @@ def map_of(shape: Shape) -> Shape:
     return read_map
 
 
-def record(fields: dict[str, Shape], **defaults: object) -> Shape:
+def record(fields: dict[str, Shape], /, **defaults: object) -> Shape:
     """An object with these fields and any others, or an array of their values in order."""
 
     def read_record(node: Node, depth: int) -> dict[str, Any]:
