@@ -3,14 +3,28 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from cortex_supervisor.settings.constraints import (
+    Address,
+    Argument,
+    Count,
+    ExtraArgument,
+    HeaderValue,
+    Host,
+    LocalPath,
+    Port,
+    Positive,
+    Seed,
+    Url,
+    UrlPath,
+    VariableName,
+    VariableValue,
+)
 
 MIB = 1024 * 1024
-
-Port = Annotated[int, Field(ge=1, le=65535)]
-Positive = Annotated[int, Field(ge=1)]
-Count = Annotated[int, Field(ge=0)]
 
 
 class Section(BaseModel):
@@ -31,42 +45,42 @@ class Resilience(Section):
 
 
 class P2p(Section):
-    enabled: bool = False
+    enabled: StrictBool = False
     """Start Cortex with its peer-to-peer flags."""
-    port: Port = 19091
+    port: Annotated[int, Field(strict=True, ge=1024, le=65535)] = 19091
     """The gossip port."""
-    seed: SecretStr | None = None
+    seed: Seed | None = None
     """The network's shared name."""
-    manual_peers: tuple[str, ...] = ()
+    manual_peers: tuple[Address, ...] = ()
     """Peers to connect to, as `host:port`."""
-    mdns: bool = False
+    mdns: StrictBool = False
     """Find peers on the local network."""
 
 
 class Dag(Section):
-    enabled: bool = True
+    enabled: StrictBool = True
     """No effect here: it tells Mayros whether to use the DAG routes."""
 
 
 class Cortex(Section):
-    host: str = "127.0.0.1"
+    host: Host = "127.0.0.1"
     """Where clients connect. Cortex has no authentication, so anything beyond loopback gets a warning."""
     port: Port = 19090
     """The port where clients connect: the proxy's."""
-    binary_path: Path | None = None
+    binary_path: LocalPath | None = None
     """The Cortex binary. Default: `~/.mayros/bin/aingle-cortex`, then `PATH`."""
-    data_dir: Path = Path("~/.mayros/cortex-data")
+    data_dir: LocalPath = Path("~/.mayros/cortex-data")
     """Cortex's data. The supervisor's own files go in `supervisor/` inside it."""
-    auto_start: bool = True
+    auto_start: StrictBool = True
     """False: never spawn, only attach to a Cortex that someone else runs."""
-    auth_token: SecretStr | None = None
+    auth_token: HeaderValue | None = None
     """The whole `Authorization` value of the supervisor's own requests. Clients' requests keep their own."""
-    require_auth: bool = False
+    require_auth: StrictBool = False
     """No effect here: it tells Mayros to insist on `authToken`."""
-    strict_version_check: bool = False
+    strict_version_check: StrictBool = False
     """Refuse to spawn a Cortex older than 0.6.2, instead of warning."""
     resilience: Resilience = Resilience()
-    p2p: P2p = Field(P2p(), alias="p2p")
+    p2p: P2p = Field(default=P2p(), alias="p2p")
     dag: Dag = Dag()
 
 
@@ -82,7 +96,7 @@ class Restart(Section):
 
 
 class Health(Section):
-    path: Annotated[str, Field(pattern=r"^/[!-~]*$")] = "/api/v1/health"
+    path: UrlPath = "/api/v1/health"
     """Cortex's health route."""
     interval_ms: Positive = 5000
     """Pause between probes."""
@@ -106,17 +120,17 @@ class Stop(Section):
 class Check(Section):
     name: Annotated[str, Field(min_length=1)]
     """What status calls this check."""
-    url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    url: Url | None = None
     """Passes on a 2xx answer to GET."""
-    tcp: Annotated[str, Field(pattern=r"^\S+:\d{1,5}$")] | None = None
+    tcp: Address | None = None
     """`host:port`. Passes when it accepts a connection."""
-    command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    command: Annotated[tuple[Argument, ...], Field(min_length=1)] | None = None
     """A program and its arguments, run with no shell. Passes on exit 0."""
     interval_ms: Positive = 30_000
     """Pause between runs. A failing check is retried sooner, backing off up to this."""
     timeout_ms: Positive = 5000
     """How long one run may take."""
-    critical: bool = False
+    critical: StrictBool = False
     """A failure makes the verdict `unhealthy` instead of `degraded`."""
 
     @model_validator(mode="after")
@@ -131,7 +145,7 @@ class Limits(Section):
     """Open client connections. One more gets 503."""
     held_requests: Positive = 1024
     """Requests under way or waiting for Cortex. One more gets 503."""
-    held_bytes: Annotated[int, Field(ge=MIB)] = 64 * MIB
+    held_bytes: Annotated[int, Field(strict=True, ge=MIB)] = 64 * MIB
     """The bodies of those requests, in all. One more gets 503."""
     answer_bytes: Positive = 64 * MIB
     """The largest answer passed on from Cortex. A larger one becomes 502."""
@@ -147,7 +161,7 @@ class Journal(Section):
 
 
 class Update(Section):
-    release_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://api.github.com/repos/ApiliumCode/aingle"
+    release_url: Url = "https://api.github.com/repos/ApiliumCode/aingle"
     """The GitHub API address of the repository that `update --latest` reads."""
     keep_backups: Positive = 2
     """Backups of Cortex's files to keep."""
@@ -167,17 +181,17 @@ class Supervisor(Section):
     """Where Cortex itself listens, always on loopback."""
     spare_port: Port = 19093
     """The proxy's port while a bare Cortex holds `cortex.port`."""
-    extra_args: tuple[str, ...] = ()
+    extra_args: tuple[ExtraArgument, ...] = ()
     """More arguments for Cortex."""
-    env: dict[str, SecretStr] = {}
+    env: dict[VariableName, VariableValue] = {}
     """More environment variables for Cortex."""
     allowed_hosts: tuple[str, ...] = ()
     """Names accepted in `Host` and `Origin` besides loopback's."""
-    lanes: Annotated[int, Field(ge=1, le=60_000)] = 4096
+    lanes: Annotated[int, Field(strict=True, ge=1, le=60_000)] = 4096
     """Loopback addresses to connect from, each with its own 100 requests a minute. 1 turns that off."""
     hold_ms: Count = 3000
     """All the waiting that one request may do before it degrades."""
-    retry_unsafe_writes: bool = False
+    retry_unsafe_writes: StrictBool = False
     """Also resend writes whose repeat does harm, as Mayros does."""
     protected_names: tuple[Annotated[str, Field(min_length=1)], ...] = (
         ":secret:",
@@ -198,7 +212,30 @@ class Supervisor(Section):
     update: Update = Update()
     log: Log = Log()
 
+    @field_validator("checks")
+    @classmethod
+    def _names_are_unique(cls, checks: tuple[Check, ...]) -> tuple[Check, ...]:
+        names = [check.name for check in checks]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"expected a different name for each check, but {name!r} is repeated")
+        return checks
 
-class Settings(Section):
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(extra="forbid", frozen=True, case_sensitive=True)
+
     cortex: Cortex = Cortex()
     supervisor: Supervisor = Supervisor()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # `load` reads the variables itself, to tell where each value came from and to catch misspelt names.
+        return (init_settings,)

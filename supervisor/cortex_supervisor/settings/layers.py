@@ -1,0 +1,105 @@
+"""Layers of raw values, before validation. Client commands import this, so it stays clear of pydantic."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cortex_supervisor.errors import ConfigurationError
+from cortex_supervisor.settings.documents import parse
+
+PREFIX = "CORTEX_SUPERVISOR_"
+CONFIG_VARIABLE = f"{PREFIX}CONFIG"
+DATA_DIR = ("cortex", "dataDir")
+PATH_KEYS = (DATA_DIR, ("cortex", "binaryPath"))
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Layer:
+    origin: str
+    """A file's path, a variable's name, "flag" or "default"."""
+    values: Values
+
+
+def mayros_dir() -> Path:
+    """The home of the binary, the data and the secrets. Mayros's path variables do not move it."""
+    return Path.home() / ".mayros"
+
+
+def default_layer() -> Layer:
+    return Layer("default", nest(DATA_DIR, str(mayros_dir() / "cortex-data")))
+
+
+def find_file(config: Path | None, environ: Mapping[str, str]) -> Path | None:
+    """Our settings file. One that was asked for by name must exist."""
+    named = config or environ.get(CONFIG_VARIABLE)
+    if not named:
+        default = mayros_dir() / "cortex-supervisor.json5"
+        return default if os.path.lexists(default) else None
+    file = absolute(str(named))
+    if not os.path.lexists(file):
+        raise ConfigurationError(f"{file}: no such file; it was named by {'--config' if config else CONFIG_VARIABLE}")
+    return file
+
+
+def file_layer(file: Path, text: str) -> Layer:
+    values = parse(text, file)
+    if not isinstance(values, dict):
+        raise ConfigurationError(f"{file}: expected an object such as {{ cortex: {{ port: 19090 }} }}")
+    values.pop("$schema", None)
+    return Layer(str(file), anchor_paths(values, file.parent))
+
+
+def anchor_paths(values: Values, base: Path = Path()) -> Values:
+    """Makes the paths in `values` absolute, in place. Whatever is no path is left for validation to refuse."""
+    for section, key in PATH_KEYS:
+        value = lookup(values, (section, key))
+        if isinstance(value, str | Path) and is_path(str(value)):
+            values[section][key] = str(absolute(str(value), base))
+    checks = lookup(values, ("supervisor", "checks"))
+    for check in checks if isinstance(checks, list) else ():
+        match check:
+            case {"command": [str(program), *arguments]} if "/" in program and is_path(program):
+                check["command"] = [str(absolute(program, base)), *arguments]
+    return values
+
+
+def is_path(text: str) -> bool:
+    """Control characters come from unescaped backslashes, as in "C:\\new", and are never meant."""
+    return bool(text.strip()) and not re.search(r"[\0-\x1f\ud800-\udc7f\udd00-\udfff]", text)
+
+
+def absolute(path: str, base: Path = Path()) -> Path:
+    # Path.expanduser raises on an unknown user, and Path.resolve would follow links that an update has to keep.
+    return Path(os.path.abspath(base / os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def nest(keys: Sequence[str], value: object) -> Values:
+    return {keys[0]: nest(keys[1:], value) if len(keys) > 1 else value}
+
+
+def lookup(values: object, keys: Sequence[str | int], default: object = None) -> Any:
+    for key in keys:
+        if not isinstance(values, dict) or key not in values:
+            return default
+        values = values[key]
+    return values
+
+
+def merge(trees: Iterable[Values]) -> Values:
+    """Later values win. Objects merge key by key, and lists are replaced whole."""
+    result: Values = {}
+    for tree in trees:
+        for key, value in tree.items():
+            both_objects = isinstance(value, dict) and isinstance(result.get(key), dict)
+            result[key] = merge([result[key], value]) if both_objects else value
+    return result
+
+
+def origin_of(layers: Sequence[Layer], keys: Sequence[str | int]) -> str:
+    unset = object()
+    return next((one.origin for one in reversed(layers) if lookup(one.values, keys, unset) is not unset), "default")

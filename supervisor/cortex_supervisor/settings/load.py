@@ -1,0 +1,176 @@
+"""The settings in force: defaults, Mayros's block, our file, variables and flags, lowest first."""
+
+import ipaddress
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+from pydantic import ValidationError
+
+from cortex_supervisor.errors import ConfigurationError
+from cortex_supervisor.settings.documents import Unusable, read_text
+from cortex_supervisor.settings.faults import explain, unknown_key
+from cortex_supervisor.settings.keys import KEYS, SECTIONS, is_under
+from cortex_supervisor.settings.layers import (
+    Layer,
+    anchor_paths,
+    default_layer,
+    file_layer,
+    find_file,
+    lookup,
+    mayros_dir,
+    merge,
+    nest,
+    origin_of,
+)
+from cortex_supervisor.settings.mayros import MayrosConfig
+from cortex_supervisor.settings.models import Settings
+from cortex_supervisor.settings.variables import variable_layers
+
+_MASK = "**********"
+_SECRET_FLAG = r"--[\w-]*(?:secret|token|seed|password|api-key)"
+_PORTS = ("cortex.port", "supervisor.upstreamPort", "supervisor.sparePort")
+_NO_EFFECT = {
+    "cortex.requireAuth": "it tells Mayros to insist on authToken",
+    "cortex.dag": "it tells Mayros whether to use the DAG routes",
+}
+_MAYROS_ALONE = _NO_EFFECT | {"cortex.autoStart": "there it tells Mayros whether to spawn a Cortex of its own"}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    settings: Settings
+    file: Path | None
+    """Our settings file, if there is one."""
+    origins: dict[str, str]
+    """For each dotted key: "default", a file's path, a variable's name or "flag"."""
+    notes: list[str]
+    """Warnings, each complete in itself."""
+    secrets_dir: Path
+    """Where Mayros keeps Cortex's secrets, given these settings."""
+
+    def rows(self) -> list[tuple[str, object, str]]:
+        """Each key, its value as JSON with secrets masked, and its origin."""
+        values = self.settings.model_dump(mode="json", by_alias=True)
+        return [(name, _masked(lookup(values, key.path)), self.origins[name]) for name, key in KEYS.items()]
+
+
+def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyType({})) -> Loaded:
+    """Raises ConfigurationError with one line for each fault. `flags` has dotted keys, such as "cortex.port"."""
+    file = find_file(config, os.environ)
+    ours = [
+        *([file_layer(file, read_text(file))] if file else []),
+        *variable_layers(os.environ),
+        *(Layer("flag", anchor_paths(nest(name.split("."), value))) for name, value in flags.items()),
+    ]
+    # Each of ours must be right on its own. A fault in Mayros's block matters only if nothing overrides it.
+    _refuse([fault for layer in ours for fault in _faults([layer])])
+    mayros = MayrosConfig(os.environ)
+    layers = [default_layer(), *_usable_layers(mayros), *ours]
+    _refuse(_faults(layers))
+
+    settings = Settings.model_validate(merge(layer.values for layer in layers))
+    origins = {name: origin_of(layers, key.path) for name, key in KEYS.items()}
+    _refuse(list(_port_clashes(settings, origins)))
+    secrets_dir = mayros_dir() if origins["cortex.dataDir"] == "default" else settings.cortex.data_dir
+    return Loaded(settings, file, origins, [*mayros.notes, *_warnings(settings, origins)], secrets_dir)
+
+
+def _refuse(faults: list[str]) -> None:
+    if faults:
+        raise ConfigurationError("\n".join(faults))
+
+
+def _faults(layers: Sequence[Layer]) -> list[str]:
+    values = merge(layer.values for layer in layers)
+    # BaseSettings would take a key such as `_env_file` for an instruction, so unknown sections never reach it.
+    faults = [f"{origin_of(layers, [key])}: {key}: {unknown_key([key])}" for key in values if key not in SECTIONS]
+    try:
+        Settings.model_validate({key: value for key, value in values.items() if key in SECTIONS})
+    except ValidationError as invalid:
+        errors = invalid.errors()
+        for error in errors:
+            place = error["loc"]
+            if any(other["loc"][:-1] == place for other in errors) and error["type"] == "too_short":
+                continue  # A list looks empty once its bad items are left out.
+            keys = list(itertools.takewhile(lambda part: isinstance(part, str) and part != "[key]", place))
+            faults.append(f"{origin_of(layers, keys)}: {explain(error)}")
+    return faults
+
+
+def _usable_layers(mayros: MayrosConfig) -> Iterator[Layer]:
+    """Mayros's values, less those that have no effect here. Each of those leaves a note."""
+    for layer in mayros.layers():
+        path, value = _only_value(layer)
+        name = ".".join(path)
+        if reasons := [why for key, why in _MAYROS_ALONE.items() if is_under(name, [key])]:
+            mayros.note(f"{layer.origin}: {name} has no effect on the supervisor: {reasons[0]}")
+        elif name not in SECTIONS and not is_under(name, KEYS):
+            known = 2 if ".".join(path[:2]) in SECTIONS else 1
+            mayros.note(f"{layer.origin}: {name} has no effect: {unknown_key(path[: known + 1])}")
+        elif name == "cortex.authToken" and isinstance(value, Unusable):
+            # A service rarely has the shell's variables, and Cortex serves our requests without a token.
+            mayros.note(f"{layer.origin}: {name} has no effect: it {value.reason}")
+        else:
+            yield layer
+
+
+def _only_value(layer: Layer) -> tuple[list[str], object]:
+    path: list[str] = []
+    value: object = layer.values
+    while isinstance(value, dict) and len(value) == 1:
+        [(key, value)] = value.items()
+        path.append(key)
+    return path, value
+
+
+def _port_clashes(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
+    for one, other in itertools.combinations(_PORTS, 2):
+        if (port := KEYS[one].value_in(settings)) == KEYS[other].value_in(settings):
+            yield f"{one} ({origins[one]}) and {other} ({origins[other]}) are both {port}; expected different ports"
+
+
+def _warnings(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
+    for name, key in KEYS.items():
+        for unused, why in _NO_EFFECT.items():
+            if is_under(name, [unused]) and key.value_in(settings) != key.field.default:
+                yield f"{origins[name]}: {name} has no effect on the supervisor: {why}"
+    if not _is_loopback(host := settings.cortex.host):
+        yield (
+            f"{origins['cortex.host']}: cortex.host is {host}, beyond loopback. Cortex has no authentication, "
+            "so whoever can reach that address can read and change all its data"
+        )
+    for argument in settings.supervisor.extra_args:
+        if argument.startswith("--") and "=" in argument:
+            yield (
+                f"{origins['supervisor.extraArgs']}: supervisor.extraArgs: Cortex ignores "
+                f"{argument.partition('=')[0]}=VALUE; give the flag and its value as two items"
+            )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+def _masked(value: object) -> object:
+    """Also hides the secrets that plain strings tend to carry: in a URL, or after a flag that names one."""
+    match value:
+        case dict():
+            return {key: _masked(item) for key, item in value.items()}
+        case list():
+            return [
+                _MASK if isinstance(before, str) and re.fullmatch(_SECRET_FLAG, before) else _masked(item)
+                for before, item in itertools.pairwise([None, *value])
+            ]
+        case str():
+            value = re.sub(r"(?<=://)[^/\s]+(?=@)", _MASK, value)
+            return re.sub(rf"(://[^?\s]+\?|{_SECRET_FLAG}=|(?i:authorization: *)).+", rf"\1{_MASK}", value)
+        case _:
+            return value
