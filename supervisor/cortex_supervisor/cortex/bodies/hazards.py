@@ -1,9 +1,7 @@
 """Memories that Cortex accepts and saves but cannot read back. One of them costs every memory at the next start."""
 
-import math
 from typing import Any
 
-from cortex_supervisor.cortex.bodies.numbers import read_number
 from cortex_supervisor.cortex.bodies.shapes import MAX_DEPTH, RAW_KEY
 
 # Halfway from the largest 32-bit float to 2^128. From here on a value rounds to infinity, which is saved as null.
@@ -23,8 +21,6 @@ def find_hazard(memory: dict[str, Any]) -> str | None:
 
 
 def _problem_in(value: object, depth: int) -> str | None:
-    if isinstance(value, float):
-        return "has a number at the very limit of a 64-bit float" if _drifts_out_of_range(value) else None
     if not isinstance(value, list | dict):
         return None
     if depth >= MAX_DATA_DEPTH:
@@ -36,12 +32,3 @@ def _problem_in(value: object, depth: int) -> str | None:
         if problem := _problem_in(item, depth + 1):
             return problem
     return None
-
-
-def _drifts_out_of_range(value: float) -> bool:
-    """Each save and load can move a float by a few bits, so follow a huge one until it settles or overflows."""
-    seen = set()
-    while 1e308 < abs(value) < math.inf and value not in seen:
-        seen.add(value)
-        value = read_number(repr(value).encode())
-    return math.isinf(value)

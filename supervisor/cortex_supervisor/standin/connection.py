@@ -1,0 +1,108 @@
+"""One client's connection: HTTP/1.1 in, answers out in order."""
+
+import asyncio
+import socket
+import struct
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import cast
+
+import httptools
+
+from cortex_supervisor.standin.messages import MAX_BODY, Request, Response
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+Serve = Callable[["Connection", Request], Awaitable[None]]
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, serve: Serve, everyone: set["Connection"]) -> None:
+        self._serve = serve
+        self._everyone = everyone
+        self._parser = httptools.HttpRequestParser(self)
+        self._waiting: asyncio.Queue[Request | None] = asyncio.Queue()
+        self._open_requests = 0
+        self._closing = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._source = (transport.get_extra_info("peername") or [""])[0]
+        self._everyone.add(self)
+        self._worker = asyncio.create_task(self._serve_in_order())
+        self._worker.add_done_callback(lambda _: self._everyone.discard(self))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # The worker is not cancelled: Cortex finishes a write whose client has gone.
+        self._waiting.put_nowait(None)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            self.close_when_idle()
+        except httptools.HttpParserError:
+            self.end_with(b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+
+    def on_message_begin(self) -> None:
+        self._request = Request(self._source)
+        self._open_requests += 1
+
+    def on_url(self, part: bytes) -> None:
+        self._request.target += part.decode("latin-1")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._request.headers.append((name.decode("latin-1"), value.decode("latin-1")))
+
+    def on_headers_complete(self) -> None:
+        self._request.method = self._parser.get_method().decode()
+        self._request.keep_alive = self._parser.should_keep_alive()
+        if self._request.header("expect").lower() == "100-continue":
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, part: bytes) -> None:
+        if len(self._request.body) <= MAX_BODY:
+            self._request.body += part
+
+    def on_message_complete(self) -> None:
+        self._waiting.put_nowait(self._request)
+
+    @property
+    def is_open(self) -> bool:
+        return not self._transport.is_closing() or self._transport.get_write_buffer_size() > 0
+
+    def send(self, request: Request, response: Response) -> None:
+        headers = dict(response.headers)
+        if response.status != 204:
+            headers.setdefault("content-length", str(len(response.body)))
+        if self._closing or not request.keep_alive:
+            headers["connection"] = "close"
+        lines = [f"HTTP/1.1 {response.status} {_PHRASES.get(response.status, '')}"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
+        head = "\r\n".join([*lines, "", ""]).encode("latin-1")
+        self._transport.write(head if request.method == "HEAD" or response.status == 204 else head + response.body)
+        self._open_requests -= 1
+        if headers.get("connection") == "close":
+            self._transport.close()
+
+    def end_with(self, data: bytes) -> None:
+        self._transport.write(data)
+        self._transport.close()
+
+    def reset(self) -> None:
+        if not self._transport.is_closing():
+            no_linger = struct.pack("ii", 1, 0)
+            self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+            self._transport.abort()
+
+    def close_when_idle(self) -> None:
+        self._closing = True
+        if not self._open_requests:
+            self._transport.close()
+
+    async def _serve_in_order(self) -> None:
+        try:
+            while request := await self._waiting.get():
+                await self._serve(self, request)
+        finally:
+            self._transport.close()

@@ -1,0 +1,70 @@
+"""The way of one request: allowance, faults, then its route."""
+
+import asyncio
+import os
+import re
+from urllib.parse import unquote
+
+from cortex_supervisor.cortex.bodies import Refused
+from cortex_supervisor.standin.allowance import Allowance, too_many_requests
+from cortex_supervisor.standin.connection import Connection
+from cortex_supervisor.standin.control import Control
+from cortex_supervisor.standin.faults import Faults
+from cortex_supervisor.standin.messages import Handler, Request, Response, Routes, refusal
+from cortex_supervisor.standin.options import variable
+from cortex_supervisor.standin.output import STDERR, die, write
+
+
+class Dispatcher:
+    def __init__(self, routes: Routes, faults: Faults) -> None:
+        self._faults = faults
+        self._allowance = Allowance()
+        self._control = Control(faults)
+        self._by_path: dict[str, dict[str, Handler]] = {}
+        for route, handler in (routes | self._control.routes()).items():
+            method, path = route.split()
+            methods = self._by_path.setdefault(path, {})
+            methods[method] = handler
+            if method == "GET":
+                methods["HEAD"] = handler
+        self._templates = {path: path.replace("{id}", "([^/]+)") for path in self._by_path if "{id}" in path}
+
+    async def serve(self, connection: Connection, request: Request) -> None:
+        if request.target.startswith("/_standin/"):
+            connection.send(request, self._route(request))
+            return
+        self._control.record(request)
+        headers = self._allowance.take(request.source)
+        if headers is None:
+            connection.send(request, too_many_requests())
+        elif request.header("authorization").startswith("Bearer ") and "AINGLE_JWT_SECRET" not in os.environ:
+            write(STDERR, b"thread 'tokio-runtime-worker' panicked: AINGLE_JWT_SECRET is not set\n")
+            connection.end_with(b"")
+        elif response := await self._faults.serve(connection, request, self._route):
+            response.headers = headers | response.headers
+            connection.send(request, response)
+            if request.path == "/api/v1/health" and (delay := variable("DIE_AFTER_HEALTH_MS")):
+                last_words = "Error: the stand-in died after its health check"
+                asyncio.get_running_loop().call_later(int(delay) / 1000, die, 3, last_words)
+
+    def _route(self, request: Request) -> Response:
+        methods = self._methods_at(request)
+        if not methods:
+            return Response(404)
+        if request.method not in methods:
+            response = Response(405)
+            response.headers["allow"] = ",".join(methods)
+            return response
+        try:
+            return methods[request.method](request)
+        except Refused as refused:
+            return refusal(refused)
+
+    def _methods_at(self, request: Request) -> dict[str, Handler]:
+        if request.path in self._by_path:
+            return self._by_path[request.path]
+        for path, template in self._templates.items():
+            if match := re.fullmatch(template, request.path):
+                request.id = unquote(match[1])
+                return self._by_path[path]
+        return {}

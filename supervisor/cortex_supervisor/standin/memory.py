@@ -1,0 +1,148 @@
+"""Short-term memory and its routes. Long-term memory stays empty, as it does for anything written over HTTP."""
+
+import os
+import struct
+import time
+from typing import Any
+
+from cortex_supervisor.cortex.bodies import MEMORY, shapes
+from cortex_supervisor.cortex.bodies.hazards import F32_OVERFLOW
+from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
+from cortex_supervisor.standin.messages import Request, Response, Routes, answer, compact
+
+Entry = dict[str, Any]
+
+MAX_ENTRIES = 500
+MAX_BYTES = 1024 * 1024
+_ENTRY_OVERHEAD = 192
+
+_RECALL = record(
+    {
+        "text": optional(text),
+        "tags": list_of(text),
+        "entry_type": optional(text),
+        "min_importance": optional(shapes.number),
+        "limit": optional(shapes.count),
+    },
+    text=None,
+    tags=(),
+    entry_type=None,
+    min_importance=None,
+    limit=None,
+)
+_SEARCH = record({"embedding": shapes.vector, "k": shapes.count})
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        self._sizes: dict[str, int] = {}
+
+    def routes(self) -> Routes:
+        return {
+            "POST /api/v1/memory/remember": self._remember,
+            "POST /api/v1/memory/recall": self._recall,
+            "POST /api/v1/memory/search": _search,
+            "POST /api/v1/memory/consolidate": lambda _: answer({"consolidated": 0}),
+            "GET /api/v1/memory/stats": self._stats,
+            "DELETE /api/v1/memory/{id}": self._forget,
+        }
+
+    def store(self, entry: Entry) -> None:
+        """Makes room first, so the new entry always stays. Ids are random, so the lowest is an arbitrary victim."""
+        texts = "".join([entry["entry_type"], *entry["tags"]]).encode()
+        size = _ENTRY_OVERHEAD + len(texts) + len(compact(entry["data"])) + 4 * len(entry["embedding"] or ())
+        while self.entries and (len(self.entries) >= MAX_ENTRIES or sum(self._sizes.values()) + size > MAX_BYTES):
+            self._remove(min(self.entries))
+        self.entries[entry["id"]] = entry
+        self._sizes[entry["id"]] = size
+
+    def _remove(self, key: str) -> None:
+        self.entries.pop(key, None)
+        self._sizes.pop(key, None)
+
+    def _remember(self, request: Request) -> Response:
+        given = request.read(MEMORY)
+        key, microseconds = os.urandom(32).hex(), time.time_ns() // 1000
+        metadata = {
+            "created_at": microseconds,
+            "last_accessed": microseconds,
+            "access_count": 0,
+            "importance": _as_f32(given["importance"]),
+            "attention": 1.0,
+            "consolidated": False,
+            "source": "unknown",
+        }
+        self.store(
+            {
+                "id": key,
+                "entry_type": given["entry_type"],
+                "data": given["data"],
+                "metadata": metadata,
+                "tags": [tag.lower().strip() for tag in given["tags"]],
+                "embedding": given["embedding"] and [_as_f32(value) for value in given["embedding"]],
+            }
+        )
+        return answer({"id": key}, 201)
+
+    def _recall(self, request: Request) -> Response:
+        query = request.read(_RECALL)
+        entries = list(self.entries.values())
+        if query["entry_type"] is not None:
+            entries = [entry for entry in entries if entry["entry_type"] == query["entry_type"]]
+        elif query["text"] is None and query["tags"]:
+            tags = {tag.lower().strip() for tag in query["tags"]}
+            entries = [entry for entry in entries if tags.intersection(entry["tags"])]
+        if query["min_importance"] is not None:
+            entries = [entry for entry in entries if _importance(entry) >= query["min_importance"]]
+        results = [_recalled(entry, query["text"] or "") for entry in entries]
+        results.sort(key=lambda result: (-result["relevance"], result["id"]))
+        return answer(results[: query["limit"]])
+
+    def _stats(self, _: Request) -> Response:
+        return answer(
+            {
+                "stm_count": len(self.entries),
+                "stm_capacity": MAX_ENTRIES,
+                "ltm_entity_count": 0,
+                "ltm_link_count": 0,
+                "total_memory_bytes": sum(self._sizes.values()),
+            }
+        )
+
+    def _forget(self, request: Request) -> Response:
+        self._remove(request.hex_id("memory"))
+        return Response(204)
+
+
+def _search(request: Request) -> Response:
+    request.read(_SEARCH)
+    return answer([])
+
+
+def _importance(entry: Entry) -> float:
+    importance = entry["metadata"]["importance"]
+    return F32_OVERFLOW if importance is None else float(importance)
+
+
+def _recalled(entry: Entry, wanted: str) -> Entry:
+    metadata = entry["metadata"]
+    mentioned = not wanted or wanted.lower() in (entry["entry_type"] + compact(entry["data"]).decode()).lower()
+    return {key: entry[key] for key in ("id", "entry_type", "data", "tags")} | {
+        "importance": metadata["importance"],
+        "relevance": min(1.0, round(0.5 + 0.2 * _importance(entry) + 0.2 * mentioned, 6)),
+        "source": "ShortTerm",
+        "created_at": str(metadata["created_at"]),
+        "last_accessed": str(metadata["last_accessed"]),
+        "access_count": metadata["access_count"],
+    }
+
+
+def _as_f32(value: float) -> float | None:
+    """The shortest decimal for the nearest 32-bit float. Infinity is written as null."""
+    if abs(value) >= F32_OVERFLOW:
+        return None
+    bits = struct.pack("f", value)
+    (exact,) = struct.unpack("f", bits)
+    candidates = (float(f"{exact:.{digits}g}") for digits in range(6, 10))
+    return next(short for short in candidates if abs(short) < F32_OVERFLOW and struct.pack("f", short) == bits)

@@ -1,0 +1,88 @@
+"""Requests and responses."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
+
+from cortex_supervisor.cortex.bodies import Refused, shapes
+
+MAX_BODY = 1024 * 1024
+
+
+class Request:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.method = ""
+        self.target = ""
+        self.headers: list[tuple[str, str]] = []
+        self.body = bytearray()
+        self.keep_alive = True
+        self.id = ""  # the variable part of the path, once it is routed
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @cached_property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
+
+    def header(self, wanted: str) -> str:
+        return next((value for name, value in self.headers if name.lower() == wanted), "")
+
+    def count(self, name: str, default: int) -> int:
+        value = self.query.get(name, str(default))
+        if not value.isdecimal():
+            raise Refused(400, "INVALID_QUERY", f"The query parameter {name} must be a whole number")
+        return int(value)
+
+    def hex_id(self, kind: str) -> str:
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", self.id):
+            raise Refused(400, "INVALID_INPUT", f"Invalid input: Invalid {kind} ID: {self.id}")
+        return self.id.lower()
+
+    def content(self) -> tuple[str, bytes]:
+        if len(self.body) > MAX_BODY:
+            raise Refused(413, "TOO_LARGE", "The body is larger than 1 MiB")
+        return self.header("content-type"), bytes(self.body)
+
+    def read(self, shape: shapes.Shape) -> Any:
+        return shapes.read(shape, *self.content())
+
+
+class Response:
+    def __init__(self, status: int, body: bytes = b"", content_type: str = "") -> None:
+        self.status = status
+        self.body = body
+        self.headers = {"content-type": content_type} if content_type else {}
+
+
+Handler = Callable[[Request], Response]
+Routes = dict[str, Handler]  # keyed like "GET /api/v1/triples/{id}"
+
+
+def compact(value: object, *, sort_keys: bool = False) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+    return text.encode(errors="backslashreplace")
+
+
+def answer(value: object, status: int = 200) -> Response:
+    return Response(status, compact(value), "application/json")
+
+
+def error(status: int, code: str, message: str) -> Response:
+    return answer({"error": message, "code": code}, status)
+
+
+def not_found(what: str) -> Response:
+    return error(404, "NOT_FOUND", f"Triple not found: {what} not found")
+
+
+def refusal(refused: Refused) -> Response:
+    """Cortex's own handlers refuse in JSON, and its framework in plain text."""
+    if refused.code == "INVALID_INPUT":
+        return error(refused.status, refused.code, refused.message)
+    return Response(refused.status, refused.message.encode(), "text/plain; charset=utf-8")

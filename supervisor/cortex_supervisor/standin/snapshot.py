@@ -1,0 +1,65 @@
+"""The file in which memories are saved, as fragile as Cortex's own."""
+
+from pathlib import Path
+
+from cortex_supervisor.cortex.bodies import Refused, shapes
+from cortex_supervisor.cortex.bodies.shapes import count, list_of, number, optional, record, text
+from cortex_supervisor.standin.memory import MAX_BYTES, MAX_ENTRIES, Entry
+from cortex_supervisor.standin.messages import compact
+from cortex_supervisor.standin.output import log
+
+_EMBEDDER = {"embedder.dims": "64", "embedder.id": "hash-lexical-64"}
+_METADATA = record(
+    {
+        "created_at": count,
+        "last_accessed": count,
+        "access_count": count,
+        "importance": number,
+        "attention": number,
+        "consolidated": shapes.anything,
+        "source": text,
+    }
+)
+_ENTRY = record(
+    {
+        "id": text,
+        "entry_type": text,
+        "data": shapes.anything,
+        "metadata": _METADATA,
+        "tags": list_of(text),
+        "embedding": optional(shapes.vector),
+    },
+    embedding=None,
+)
+_SNAPSHOT = record({"stm_entries": list_of(_ENTRY), "ltm_entries": list_of(_ENTRY), "config": record({})})
+_CONFIG = {"stm": {"max_entries": MAX_ENTRIES, "max_memory_bytes": MAX_BYTES}, "ltm": {}, "consolidation": {}}
+
+
+def load(folder: Path) -> list[Entry]:
+    path = folder / "ineru.snapshot"
+    if not path.exists():
+        return []
+    found = {name: (folder / name).read_text().strip() for name in _EMBEDDER if (folder / name).exists()}
+    if {"embedder.dims": "64"} | found != _EMBEDDER:
+        log("Embedder changed: starting with no memories", "WARN")
+        return []
+    try:
+        entries: list[Entry] = shapes.read(_SNAPSHOT, "application/json", path.read_bytes())["stm_entries"]
+    except (OSError, Refused) as problem:
+        log(f"Failed to load Ineru snapshot: {problem}. Starting fresh.", "WARN")
+        return []
+    log(f"Loaded Ineru snapshot from {path}")
+    return entries
+
+
+def save(folder: Path, entries: list[Entry]) -> None:
+    path = folder / "ineru.snapshot"
+    try:
+        path.write_bytes(compact({"stm_entries": entries, "ltm_entries": [], "config": _CONFIG}, sort_keys=True))
+        for name, content in _EMBEDDER.items():
+            (folder / f"{name}.tmp").write_text(content)
+            (folder / f"{name}.tmp").replace(folder / name)
+    except OSError as problem:
+        log(f"Failed to save Ineru snapshot: {problem}", "WARN")
+    else:
+        log(f"Ineru snapshot saved to {path}")
