@@ -70,13 +70,11 @@ def _mark_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 def _syntax_fault(text: str, position: int) -> str:
     line = text.count("\n", 0, position) + 1
     column = position - text.rfind("\n", 0, position)
-    found = text[position : position + 1]
-    if not found:
+    # The parser stops on the bad character or just after it. Letters are never shown: they may be part of a secret.
+    if odd := re.search(r"[^\w\s\"',:{}\[\]]", text[max(position - 1, 0) : position + 1]):
+        fault = f'unexpected {odd[0]!r}; expected JSON5 such as {{ key: "value" }}, with // before comments'
+    elif position >= len(text):
         fault = "the text ends too soon; look for a missing }, ] or quote"
-    elif found == "\n":
-        fault = "unexpected end of line; look for a missing quote"
-    elif found.isalnum():  # It may be part of a secret.
-        fault = "unexpected text; look for a missing comma before it, or missing quotes around it"
     else:
-        fault = f'unexpected {found!r}; expected JSON5 such as {{ key: "value", }}, with // before comments'
-    return f"line {line}, column {column}: {fault}"
+        fault = "expected JSON5; look for a comma, colon, quote or bracket that is missing or extra"
+    return f"line {line}, near column {column}: {fault}"
