@@ -1,0 +1,3 @@
+from cortex_supervisor.cli import main
+
+main()

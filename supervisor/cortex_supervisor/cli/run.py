@@ -1,0 +1,51 @@
+"""`run`: the daemon, in the foreground."""
+
+from pathlib import Path
+
+import click
+
+from cortex_supervisor.cli.common import FILE, config_option, examples
+from cortex_supervisor.errors import EX_CONFIG
+
+
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.exit_code = EX_CONFIG  # type: ignore[misc]
+            raise
+
+
+@click.command(cls=_Run, epilog=examples("run", "run --port 29090 --upstream-port 29092 --data-dir ./data"))
+@config_option
+@click.option("--host", metavar="HOST", help="Where clients connect (cortex.host).")
+@click.option("--port", type=int, metavar="PORT", help="The port where clients connect (cortex.port).")
+@click.option("--upstream-port", type=int, metavar="PORT", help="Where Cortex listens (supervisor.upstreamPort).")
+@click.option("--data-dir", metavar="FOLDER", help="Cortex's data (cortex.dataDir).")
+@click.option("--binary", metavar="FILE", help="The Cortex binary (cortex.binaryPath).")
+@click.option("--log-file", type=FILE, metavar="FILE", help="Log to this file, rotated, instead of stderr.")
+def run(
+    config: Path | None,
+    host: str | None,
+    port: int | None,
+    upstream_port: int | None,
+    data_dir: str | None,
+    binary: str | None,
+    log_file: Path | None,
+) -> None:
+    """Run the daemon in the foreground.
+
+    Exits 0 after a clean stop, 78 for what starting again cannot mend (bad settings or flags, a port held by a
+    stranger, another supervisor), and 1 otherwise.
+    """
+    from cortex_supervisor import daemon
+
+    flags = {
+        "cortex.host": host,
+        "cortex.port": port,
+        "supervisor.upstreamPort": upstream_port,
+        "cortex.dataDir": data_dir,
+        "cortex.binaryPath": binary,
+    }
+    daemon.run(config, {key: value for key, value in flags.items() if value is not None}, log_file=log_file)
