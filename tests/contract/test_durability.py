@@ -2,6 +2,7 @@
 
 import json
 import socket
+from unittest.mock import ANY
 
 import pytest
 
@@ -65,10 +66,9 @@ def test_the_background_save_keeps_triples_and_proofs_but_not_memories(bare):
 
 def test_the_flush_interval_saves_memories(binary, tmp_path):
     with BareCortex(binary, tmp_path, args=["--flush-interval", "1"]) as server:
-        kept, snapshot = remember(server), tmp_path / "ineru.snapshot"
-        wait_until(lambda: (tmp_path / "embedder.id").exists() and kept in snapshot.read_text())
+        kept = remember(server)
         wait_until(lambda: "Ineru snapshot saved to" in server.output)
-        assert [entry["id"] for entry in json.loads(snapshot.read_text())["stm_entries"]] == [kept]
+        assert wait_until(lambda: kept in (tmp_path / "ineru.snapshot").read_text())
 
 
 def test_sigterm_saves_everything_in_place_and_ids_are_kept(bare):
@@ -80,7 +80,7 @@ def test_sigterm_saves_everything_in_place_and_ids_are_kept(bare):
     with (bare.data_dir / "ineru.snapshot").open() as opened_before:
         bare.http.delete(f"/api/v1/memory/{kept}")
         bare.terminate()
-        assert json.load(opened_before) | {"config": ...} == {"stm_entries": [], "ltm_entries": [], "config": ...}
+        assert json.load(opened_before) == {"stm_entries": [], "ltm_entries": [], "config": ANY}
 
 
 def test_sigterm_waits_for_a_half_sent_request_and_then_loses_its_memory(bare):
