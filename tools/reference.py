@@ -4,15 +4,18 @@ To add a file, write a function that returns its whole text and list it in FILES
 """
 
 import argparse
+import inspect
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import click
 from pydantic_core import to_jsonable_python
 
+from cortex_supervisor.cli import cli
 from cortex_supervisor.settings.changes import AT_DAEMON_START, AT_SPAWN
 from cortex_supervisor.settings.keys import KEYS, Key, is_under, keys_of
 from cortex_supervisor.settings.models import Check, Settings
@@ -104,8 +107,43 @@ def _meaning(key: Key) -> str:
     return f"{meaning} *Applies at the next spawn.*" if is_under(key.name, AT_SPAWN) else meaning
 
 
+def cli_page(page: Path) -> str:
+    commands = list(_commands(click.Context(cli, info_name=cli.name)))
+    rows = [
+        (f"[`{_name(one)}`](#{_name(one).replace(' ', '-')})", one.command.get_short_help_str(200)) for one in commands
+    ]
+    return between_markers(page, "\n\n".join([table(("Command", "Does"), rows), *map(_command_section, commands)]))
+
+
+def _commands(context: click.Context) -> Iterator[click.Context]:
+    if not isinstance(group := context.command, click.Group):
+        yield context
+        return
+    for name in group.list_commands(context):
+        if command := group.get_command(context, name):
+            yield from _commands(click.Context(command, context, name))
+
+
+def _name(context: click.Context) -> str:
+    return context.command_path.partition(" ")[2]
+
+
+def _command_section(context: click.Context) -> str:
+    command = context.command
+    usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
+    options = [
+        (f"`{record[0]}`", record[1])
+        for option in command.params
+        if isinstance(option, click.Option) and (record := option.get_help_record(context))
+    ]
+    examples = "\n".join(line.strip() for line in (command.epilog or "").splitlines() if line.startswith(" "))
+    parts = [f"### `{_name(context)}`", f"`{usage}`", inspect.cleandoc(command.help or "")]
+    return "\n\n".join([*parts, table(("Option", "Meaning"), options), f"```sh\n{examples}\n```"])
+
+
 FILES: dict[str, Callable[[Path], str]] = {
     "config/settings.schema.json": settings_schema,
+    "docs/cli.md": cli_page,
     "docs/settings.md": settings_page,
 }
 

@@ -1,21 +1,36 @@
 """The command line: a thin client. A command's module is imported only when that command is used."""
 
 import importlib
-from typing import Any
+import io
+import sys
+from typing import Any, NoReturn
 
 import click
 
 from cortex_supervisor import __version__
-from cortex_supervisor.cli.common import examples
-from cortex_supervisor.cli.terminal import printable
-from cortex_supervisor.errors import SupervisorError
-
-PROGRAM = "cortex-supervisor"
+from cortex_supervisor.cli.common import PROGRAM, examples
+from cortex_supervisor.cli.terminal import say
+from cortex_supervisor.errors import EX_CONFIG, SupervisorError
 
 COMMANDS = {
     "run": "run:run",
+    "demo": "demo:demo",
+    "ensure": "ensure:ensure",
+    "exec": "ensure:execute",
+    "status": "status:status",
+    "logs": "logs:logs",
+    "healthcheck": "healthcheck:healthcheck",
+    "restart": "control:restart",
+    "stop": "control:stop",
+    "reload": "control:reload",
+    "update": "update:update",
+    "queue": "queue:queue",
+    "config": "config:show_config",
 }
 """For each command, in the order that help lists them: its module in this package, and its name there."""
+
+# click exits 2. Docker reserves that code, and systemd would start a `run` with bad flags again and again.
+_USAGE_EXIT_CODES = {"healthcheck": 1, "run": EX_CONFIG}
 
 
 class _LazyGroup(click.Group):
@@ -29,12 +44,28 @@ class _LazyGroup(click.Group):
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), name)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        command = next((word for word in args if word in COMMANDS), None)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if command:
+                _refuse(click.UsageError(f"options go after the command: {command} {error.option_name}", ctx), command)
+            raise
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            _refuse(error, ctx.invoked_subcommand)
         except SupervisorError as error:
-            click.echo("\n".join(map(printable, str(error).split("\n"))), err=True)
+            say(str(error), err=True)
             ctx.exit(error.exit_code)
+
+
+def _refuse(error: click.UsageError, command: str | None) -> NoReturn:
+    error.show()
+    raise click.exceptions.Exit(_USAGE_EXIT_CODES.get(command or "", error.exit_code))
 
 
 @click.group(
@@ -49,4 +80,6 @@ def cli() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name=PROGRAM)

@@ -1,9 +1,30 @@
-"""Options and help text that commands share."""
+"""What commands share: options, help text, and cleaning up when told to end."""
 
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
+PROGRAM = "cortex-supervisor"
+
+_DAY = 86_400
+
+
+class _Seconds(click.types.FloatParamType):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds: float = super().convert(value, param, ctx)
+        if not 0 <= seconds <= _DAY:  # FloatRange would let "nan" through.
+            self.fail(f"expected 0 to {_DAY} seconds", param, ctx)
+        return seconds
+
+
+SECONDS = _Seconds()
 # Whoever opens the file says what is wrong with it, and with the right exit code: click's own check would exit 2.
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -15,4 +36,17 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def examples(*arguments: str) -> str:
     """An epilog for a command's help. Each item is what follows the program's name."""
-    return "\n".join(["\b", "Examples:", *(f"  cortex-supervisor {line}" for line in arguments)])
+    return "\n".join(["\b", "Examples:", *(f"  {PROGRAM} {line}" for line in arguments)])
+
+
+@contextmanager
+def scratch_folder(prefix: str, parent: Path | None = None) -> Iterator[Path]:
+    """A private folder that is removed afterwards, even if SIGTERM comes first."""
+    import tempfile
+
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as folder:
+            yield Path(folder)
+    finally:
+        signal.signal(signal.SIGTERM, before)

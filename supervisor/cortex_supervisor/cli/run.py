@@ -5,19 +5,9 @@ from pathlib import Path
 import click
 
 from cortex_supervisor.cli.common import FILE, config_option, examples
-from cortex_supervisor.errors import EX_CONFIG
 
 
-class _Run(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.UsageError as error:
-            error.exit_code = EX_CONFIG  # type: ignore[misc]
-            raise
-
-
-@click.command(cls=_Run, epilog=examples("run", "run --port 29090 --upstream-port 29092 --data-dir ./data"))
+@click.command(epilog=examples("run", "run --port 29090 --upstream-port 29092 --data-dir ./data"))
 @config_option
 @click.option("--host", metavar="HOST", help="Where clients connect (cortex.host).")
 @click.option("--port", type=int, metavar="PORT", help="The port where clients connect (cortex.port).")

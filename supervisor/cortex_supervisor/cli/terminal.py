@@ -1,6 +1,7 @@
 """Printing for people and for programs. Text from Cortex or from clients never acts on the terminal."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 
 import click
@@ -20,3 +21,34 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def report(document: object, text: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        say(text)
+
+
+def say(text: str, *, err: bool = False) -> None:
+    click.echo("\n".join(map(printable, text.split("\n"))), err=err)
+
+
+def coloured(text: str, colour: str | None) -> str:
+    """click.echo takes the colour out again unless it writes to a terminal."""
+    return click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def mebibytes(size: int) -> str:
+    return f"{size / 1024**2:,.1f} MiB"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"

@@ -1,0 +1,74 @@
+"""`restart`, `stop` and `reload`. Each waits for its result."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from cortex_supervisor import client
+from cortex_supervisor.cli.common import config_option, examples, json_option
+from cortex_supervisor.cli.terminal import report
+from cortex_supervisor.errors import SupervisorError
+
+_POLL = 0.02
+
+
+@click.command(epilog=examples("restart"))
+@config_option
+@json_option
+def restart(config: Path | None, as_json: bool) -> None:
+    """Restart Cortex safely.
+
+    The daemon stays, and holds requests meanwhile. This also ends the failed state.
+    """
+    answer = client.connect(client.layout_of(config)).post("restart")
+    report(answer, answer["message"], as_json=as_json)
+
+
+@click.command(epilog=examples("stop"))
+@config_option
+@json_option
+def stop(config: Path | None, as_json: bool) -> None:
+    """Stop the daemon and its Cortex safely.
+
+    Waits until the daemon has gone. With no daemon, says so and exits 0.
+    """
+    import psutil
+
+    layout = client.layout_of(config)
+    if not (daemon := client.find(layout)):
+        report({"stopped": False, "pid": None}, f"No daemon is running on {layout.data}.", as_json=as_json)
+        return
+    pid = daemon.status["pid"]
+    if not daemon.status["stopping"]:
+        daemon.post("stop")
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        # A zombie has let go of everything, and its parent may be the very program that waits for us.
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_POLL)
+    if (left := client.read_contact(layout)) and left["token"] == daemon.token:
+        raise SupervisorError(
+            f"the daemon (PID {pid}) did not finish its stop. Accepted writes are in its journal, for the next start."
+        )
+    report({"stopped": True, "pid": pid}, f"Stopped the daemon (PID {pid}).", as_json=as_json)
+
+
+@click.command(epilog=examples("reload"))
+@config_option
+@json_option
+def reload(config: Path | None, as_json: bool) -> None:
+    """Have the daemon read its settings again.
+
+    Names the keys that changed, and those that need a restart. If the settings are wrong, the old ones stay.
+    """
+    answer = client.connect(client.layout_of(config)).post("reload")
+    cortex, daemon = answer["needCortexRestart"], answer["needDaemonRestart"]
+    groups = {
+        "Now in force": [key for key in answer["changed"] if key not in cortex + daemon],
+        "In force after `cortex-supervisor restart`": cortex,
+        "In force once the daemon is stopped and started again": daemon,
+    }
+    lines = [f"{heading}: {', '.join(keys)}" for heading, keys in groups.items() if keys]
+    report(answer, "\n".join(lines) or "Nothing has changed.", as_json=as_json)

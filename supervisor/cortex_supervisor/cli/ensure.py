@@ -1,0 +1,59 @@
+"""`ensure` and `exec`: for whatever starts an agent."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from cortex_supervisor import launch
+from cortex_supervisor.cli.common import SECONDS, config_option, examples, json_option
+from cortex_supervisor.cli.terminal import report, say
+
+_timeout_option = click.option(
+    "--timeout", type=SECONDS, default=launch.TIMEOUT, help=f"Give up after this long. Default: {launch.TIMEOUT:g}."
+)
+
+
+@click.command(epilog=examples("ensure", "ensure --config project.json5 --timeout 10"))
+@config_option
+@_timeout_option
+@json_option
+def ensure(config: Path | None, timeout: float, as_json: bool) -> None:
+    """Start the daemon unless it runs, and print its URL.
+
+    Waits until it serves. If a systemd unit is installed for the same data folder, starts that unit; otherwise the
+    daemon goes into the background. If the start fails, prints the reason and exits with the daemon's code.
+    """
+    url = launch.ensure(config, timeout=timeout)
+    report({"url": url}, url, as_json=as_json)
+
+
+@click.command(
+    "exec",
+    context_settings={"allow_interspersed_args": False},
+    epilog=examples("exec -- python agent.py", "exec -- sh -c 'curl $CORTEX_URL/api/v1/health'"),
+)
+@config_option
+@_timeout_option
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+def execute(config: Path | None, timeout: float, command: tuple[str, ...]) -> None:
+    """Do as ensure does, then become COMMAND.
+
+    COMMAND gets CORTEX_URL, CORTEX_HOST and CORTEX_PORT. The daemon outlives it. Exits 127 if there is no such
+    command, and 126 if it cannot be run.
+    """
+    if not command[0]:
+        raise click.UsageError("the command's name is empty")
+    url = launch.ensure(config, timeout=timeout)
+    address = urlsplit(url)
+    variables = {"CORTEX_URL": url, "CORTEX_HOST": str(address.hostname), "CORTEX_PORT": str(address.port)}
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | variables)
+    except OSError as error:
+        say(f"cannot run {command[0]}: {error.strerror}", err=True)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

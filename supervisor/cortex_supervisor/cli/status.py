@@ -1,0 +1,95 @@
+"""`status`: a few aligned lines, the most important first."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from cortex_supervisor import client
+from cortex_supervisor.cli.common import config_option, examples, json_option
+from cortex_supervisor.cli.terminal import coloured, counted, duration, mebibytes, print_json, printable
+
+_COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
+_INCIDENTS = 5
+_OUTPUT_LINES = 5
+
+
+@click.command(epilog=examples("status", "status --json"))
+@config_option
+@json_option
+def status(config: Path | None, as_json: bool) -> None:
+    """Show the verdict, its reasons and recent incidents.
+
+    Exits 0 whatever the verdict, and 1 if no daemon answers. Scripts that act on the verdict want healthcheck.
+    """
+    document = client.status(config)
+    if as_json:
+        print_json(document)
+        return
+    sections = {
+        "status": [document["status"], *(reason["message"] for reason in document["reasons"])],
+        "cortex": [", ".join(_cortex(document["cortex"]))],
+        "last exit": _last_exit(document["cortex"]),
+        "writes": [_writes(document["journal"])],
+        "breakers": [_breakers(document)],
+        "checks": [_check(check) for check in document["checks"]],
+        "daemon": [_daemon(document)],
+        "incidents": [_incident(incident) for incident in reversed(document["incidents"][-_INCIDENTS:])],
+    }
+    width = max(map(len, sections))
+    for name, lines in sections.items():
+        for number, line in enumerate(lines):
+            label = "" if number else name
+            colour = _COLOURS.get(line) if label == "status" else None
+            click.echo(f"{label:{width}}  {coloured(printable(line), colour)}")
+
+
+def _cortex(cortex: client.CortexStatus) -> Iterator[str]:
+    yield cortex["state"]
+    if cortex["state"] == "running" and not cortex["owned"]:
+        yield "attached (somebody else runs it)"
+    if cortex["version"]:
+        yield f"version {cortex['version']}"
+    if cortex["pid"]:
+        yield f"PID {cortex['pid']}"
+    if cortex["uptimeSeconds"] is not None:
+        yield f"up {duration(cortex['uptimeSeconds'])}"
+    if cortex["memoryBytes"]:
+        yield mebibytes(cortex["memoryBytes"])
+    if cortex["restarts"]:
+        yield counted(cortex["restarts"], "restart")
+
+
+def _last_exit(cortex: client.CortexStatus) -> list[str]:
+    last = cortex["lastExit"]
+    if not last or cortex["state"] == "running":
+        return []
+    return [last["description"], *(f"| {line}" for line in last["output"][-_OUTPUT_LINES:])]
+
+
+def _writes(journal: client.JournalStatus) -> str:
+    text = f"{journal['pending']:,} waiting" if journal["pending"] else "none waiting"
+    if journal["pending"] and journal["oldestSeconds"] is not None:
+        text += f" (the oldest for {duration(journal['oldestSeconds'])})"
+    return text + (f", {journal['rejected']:,} rejected" if journal["rejected"] else "")
+
+
+def _breakers(document: client.Status) -> str:
+    tripped = [f"{feature} {state}" for feature, state in document["breakers"].items() if state != "closed"]
+    return ", ".join(tripped) or "all closed"
+
+
+def _check(check: client.CheckStatus) -> str:
+    result = {True: "passing", False: "failing", None: "not run yet"}[check["passing"]]
+    return f"{check['name']}: {result}{' (critical)' if check['critical'] else ''}"
+
+
+def _daemon(document: client.Status) -> str:
+    life = "stopping" if document["stopping"] else f"up {duration(document['uptimeSeconds'])}"
+    return f"{document['url']}, version {document['version']}, PID {document['pid']}, {life}"
+
+
+def _incident(incident: client.Incident) -> str:
+    headline = incident["message"].partition("\n")[0]
+    return f"{duration(time.time() - incident['at']):>7} ago  {headline}"

@@ -1,0 +1,91 @@
+"""`update`: fetches a candidate binary here, where progress can be shown, and hands it to the daemon."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cortex_supervisor import client
+from cortex_supervisor.cli.common import config_option, examples, json_option, scratch_folder
+from cortex_supervisor.cli.terminal import mebibytes, report, say
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.layout import Layout
+
+_BYTES_PER_LINE = 8 * 1024 * 1024
+
+
+@click.command(
+    epilog=examples(
+        "update --latest",
+        "update ./aingle-cortex",
+        "update https://example.com/aingle-cortex.tar.gz --sha256 HEX",
+    )
+)
+@config_option
+@click.argument("source", required=False, type=click.Path(readable=False))
+@click.option("--latest", is_flag=True, help="Take the latest release from GitHub.")
+@click.option("--sha256", metavar="HEX", help="The checksum that SOURCE must have. A URL needs one.")
+@json_option
+def update(config: Path | None, source: str | None, latest: bool, sha256: str | None, as_json: bool) -> None:
+    """Install the Cortex binary, or replace it safely.
+
+    SOURCE is a binary, a .tar.gz or .zip archive, or a URL. If the new Cortex does not come up with all the data,
+    the old binary and data are put back and the exit code is 1. Works with or without a daemon.
+    """
+    if latest == (source is not None):
+        raise click.UsageError("give either SOURCE or --latest")
+    from cortex_supervisor.process import fetch
+    from cortex_supervisor.settings.load import load
+
+    settings = load(config).settings
+    layout, limits = Layout(settings.cortex.data_dir), settings.supervisor.update
+    try:
+        layout.create()
+        with scratch_folder("fetch-", layout.ours) as folder:
+            candidate = folder / "aingle-cortex"
+            with _progress() as progress:
+                options: dict[str, Any] = {"sha256": sha256, "max_bytes": limits.max_bytes, "progress": progress}
+                if source is None:
+                    fetch.fetch_latest(limits.release_url, candidate, **options)
+                else:
+                    fetch.fetch(source, candidate, **options)
+            answer = _install(config, layout, candidate)
+    except OSError as error:
+        raise SupervisorError(f"cannot update Cortex: {error}") from None
+    report(answer, answer["message"], as_json=as_json)
+
+
+def _install(config: Path | None, layout: Layout, candidate: Path) -> Any:
+    say("Installing and verifying...", err=True)
+    if daemon := client.find(layout):
+        return daemon.post("update", {"candidate": str(candidate)})
+    from cortex_supervisor import offline
+
+    return offline.update(config, candidate)
+
+
+class _Progress:
+    """On stderr: one line that is redrawn on a terminal, and a line now and then elsewhere."""
+
+    def __init__(self) -> None:
+        self.redraws = sys.stderr.isatty()
+        self.shown: int | None = None
+
+    def __call__(self, done: int, total: int | None) -> None:
+        if self.redraws or self.shown is None or done == total or done - self.shown >= _BYTES_PER_LINE:
+            self.shown = done
+            text = f"Downloaded {mebibytes(done)}" + (f" of {mebibytes(total)} ({done / total:.0%})" if total else "")
+            click.echo(f"\r{text}" if self.redraws else text, nl=not self.redraws, err=True)
+
+
+@contextmanager
+def _progress() -> Iterator[_Progress]:
+    progress = _Progress()
+    try:
+        yield progress
+    finally:
+        if progress.redraws and progress.shown is not None:
+            click.echo(err=True)

@@ -1,0 +1,169 @@
+"""Making sure that a daemon runs: finding it, or starting it through systemd or in the background."""
+
+import fcntl
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from cortex_supervisor import client
+from cortex_supervisor.errors import EX_CONFIG, ConfigurationError, SupervisorError
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, absolute, is_path
+from cortex_supervisor.settings.mayros import MayrosConfig
+
+TIMEOUT = 60.0
+UNIT = "cortex-supervisor.service"
+SYSTEM_UNITS = Path("/etc/systemd/system")
+
+_POLL = 0.05
+_BETWEEN_STARTS = 1.0
+_PATH_VARIABLES = (
+    CONFIG_VARIABLE,
+    f"{PREFIX}CORTEX__DATA_DIR",
+    f"{PREFIX}CORTEX__BINARY_PATH",
+    "MAYROS_HOME",
+    "MAYROS_STATE_DIR",
+)
+
+
+def ensure(config: str | os.PathLike[str] | None = None, *, timeout: float = TIMEOUT) -> str:
+    """Starts the daemon unless it runs, waits until it serves, and returns its URL.
+
+    Raises SupervisorError, with the reason, if it cannot start or does not serve within `timeout` seconds.
+    """
+    layout = client.layout_of(config)
+    deadline = time.monotonic() + timeout
+    next_start = 0.0
+    while True:
+        obstacle = "it is still starting"
+        try:
+            if daemon := client.find(layout, min(client.TIMEOUT, _left(deadline))):
+                if daemon.status["stopping"]:
+                    obstacle = f"the last one (PID {daemon.status['pid']}) is still stopping"
+                elif daemon.status["ready"]:
+                    return daemon.url
+            elif time.monotonic() >= next_start:
+                if (scope := _unit_scope(layout)) is not None:
+                    _start_unit(scope, deadline)
+                elif url := _start_in_turn(config, layout, deadline):
+                    return url
+                next_start = time.monotonic() + _BETWEEN_STARTS
+        except client.TimedOut as error:
+            obstacle = str(error).removesuffix(".")
+        except OSError as error:
+            raise SupervisorError(f"cannot start a daemon on {layout.data}: {error}") from None
+        if time.monotonic() >= deadline:
+            raise SupervisorError(
+                f"no daemon served on {layout.data} within {timeout:g} s: {obstacle}. See `cortex-supervisor logs`."
+            )
+        time.sleep(_POLL)
+
+
+def _left(deadline: float) -> float:
+    """Never so little that an answer which is ready could be missed."""
+    return max(deadline - time.monotonic(), 0.5)
+
+
+def _unit_scope(layout: Layout) -> list[str] | None:
+    """The flags with which systemctl reaches the unit that is installed for this data folder, if there is one."""
+    user_units = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
+    if _is_for(user_units / UNIT, layout):
+        return ["--user"]
+    return [] if _is_for(SYSTEM_UNITS / UNIT, layout) else None
+
+
+def _is_for(unit: Path, layout: Layout) -> bool:
+    try:
+        lines = os.fsdecode(unit.read_bytes()).splitlines()
+    except OSError:
+        return False
+    return any(
+        key.strip() == "X-DataDir" and os.path.realpath(value.strip()) == os.path.realpath(layout.data)
+        for key, _, value in (line.partition("=") for line in lines)
+    )
+
+
+def _start_unit(scope: list[str], deadline: float) -> None:
+    import subprocess
+
+    command = ["systemctl", *scope, "start", UNIT]
+    with suppress(subprocess.TimeoutExpired):
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_left(deadline)
+        )
+        if done.returncode:
+            journal = " ".join(["journalctl", *scope, "-u", UNIT])
+            raise SupervisorError(
+                f"cannot start the installed service: `{' '.join(command)}` exited with {done.returncode}:\n"
+                f"{done.stderr.strip()}\nThe daemon's own reason is in `{journal}`."
+            )
+
+
+def _start_in_turn(config: str | os.PathLike[str] | None, layout: Layout, deadline: float) -> str | None:
+    """The URL, or None if somebody else is starting the daemon. Taking turns only saves work: it has its own lock."""
+    layout.create()
+    with layout.ours.joinpath("launch.lock").open("a") as turn:
+        try:
+            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return None
+        try:
+            # The caller before us may have finished since we looked.
+            return None if client.find(layout) else _start_detached(config, layout, deadline)
+        finally:
+            fcntl.flock(turn, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked meanwhile.
+
+
+def _start_detached(config: str | os.PathLike[str] | None, layout: Layout, deadline: float) -> str | None:
+    import selectors
+    import subprocess
+
+    command = [sys.executable, "-P", "-m", "cortex_supervisor.cli.detached", str(layout.data)]
+    if config is not None:
+        command.append(str(absolute(os.fspath(config))))
+    with layout.log.open("a+b") as log, selectors.DefaultSelector() as selector:
+        logged = log.tell()
+        # This process forks and exits at once, so leaving the block reaps it and the daemon is no child of ours.
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            cwd="/",
+            env=_environment(),
+            start_new_session=True,
+        ) as starter:
+            assert starter.stdout
+            selector.register(starter.stdout, selectors.EVENT_READ)
+            if not selector.select(_left(deadline)):
+                return None
+            report = starter.stdout.readline()
+        match json.loads(report or "null"):
+            case {"url": str(url)}:
+                return url
+            case {"alreadyRunning": True}:
+                return None
+            case {"error": str(message), "exitCode": code}:
+                raise (ConfigurationError if code == EX_CONFIG else SupervisorError)(message)
+        log.seek(logged)
+        last_words = log.read().decode(errors="replace").splitlines()[-20:]
+    raise SupervisorError("\n".join([f"the daemon ended before it served; its log is {layout.log}", *last_words]))
+
+
+def _environment() -> dict[str, str]:
+    """Ours, less what systemd meant for the caller, and with paths that mean the same from any folder."""
+    from cortex_supervisor.cortex.binary import clean_environment
+
+    environment = clean_environment(os.environ) | {k: v for k, v in os.environ.items() if k.startswith(PREFIX)}
+    for name in _PATH_VARIABLES:
+        if is_path(value := environment.get(name, "")) and not value.startswith("~"):
+            environment[name] = str(absolute(value))
+    for name in ("PATH", "PYTHONPATH"):
+        if folders := environment.get(name):
+            environment[name] = os.pathsep.join(str(Path(folder).absolute()) for folder in folders.split(os.pathsep))
+    if file := MayrosConfig(os.environ).file:
+        environment["MAYROS_CONFIG_PATH"] = str(file)
+    return environment
