@@ -15,6 +15,7 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python tools/reference.py --check
 
 # 0.4.1 holds old data to upgrade, and 0.6.3 is a real release that panics at start.
 cortex: $(foreach version,0.9.1 0.4.1 0.6.3,$(CORTEX_CACHE)/$(version)/bin/aingle-cortex)

@@ -13,3 +13,7 @@ class ConfigurationError(SupervisorError):
     """A fault that starting again cannot mend, such as bad settings or a port held by a stranger."""
 
     exit_code = EX_CONFIG
+
+
+class AlreadyRunning(ConfigurationError):
+    """Another supervisor has this data folder."""

@@ -22,6 +22,11 @@ class Layout:
         return self.data / ".cortex.lock"
 
     @property
+    def guard(self) -> Path:
+        """Locked for a supervisor's whole life, to keep a second one away."""
+        return self.data / ".cortex.lock.guard"
+
+    @property
     def ours(self) -> Path:
         return self.data / "supervisor"
 
@@ -48,8 +53,28 @@ class Layout:
         return self.ours / "daemon.log"
 
     @property
-    def good_snapshot(self) -> Path:
-        return self.ours / "ineru.snapshot.good"
+    def loaded_snapshot(self) -> Path:
+        """A copy of the last snapshot that Cortex is known to have loaded."""
+        return self.ours / "snapshot-loaded.zip"
+
+    @property
+    def saved_snapshot(self) -> Path:
+        """A copy of the snapshot as the last child left it: newer, but not yet known to load."""
+        return self.ours / "snapshot-saved.zip"
+
+    @property
+    def trial_snapshot(self) -> Path:
+        """A copy of the snapshot that a starting child was given, until we know whether it loaded."""
+        return self.ours / "snapshot-trial.zip"
+
+    @property
+    def proven_binary(self) -> Path:
+        """A copy of the last binary that ran well: the way back from one that does not."""
+        return self.ours / "proven-binary"
+
+    @property
+    def proven_record(self) -> Path:
+        return self.ours / "proven-binary.json"
 
     @property
     def set_aside(self) -> Path:
@@ -57,9 +82,9 @@ class Layout:
         return self.ours / "set-aside"
 
     @property
-    def update(self) -> Path:
-        """The candidate and the plan of an update under way."""
-        return self.ours / "update"
+    def update_plan(self) -> Path:
+        """Exists while an update has changed things and is not yet verified."""
+        return self.ours / "update.json"
 
     @property
     def backups(self) -> Path:

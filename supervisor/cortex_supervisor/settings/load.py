@@ -33,6 +33,7 @@ from cortex_supervisor.settings.variables import variable_layers
 
 _MASK = "**********"
 _SECRET_FLAG = r"--[\w-]*(?:secret|token|seed|password|api-key)"
+_SECRET_NAME = r"secret|token|seed|pass|key|credential|auth"
 _PORTS = ("cortex.port", "supervisor.upstreamPort", "supervisor.sparePort")
 _NO_EFFECT = {
     "cortex.requireAuth": "it tells Mayros to insist on authToken",
@@ -57,6 +58,16 @@ class Loaded:
         """Each key, its value as JSON with secrets masked, and its origin."""
         values = self.settings.model_dump(mode="json", by_alias=True)
         return [(name, _masked(lookup(values, key.path)), self.origins[name]) for name, key in KEYS.items()]
+
+    def secrets(self) -> list[str]:
+        """The values that must never be logged."""
+        cortex, supervisor = self.settings.cortex, self.settings.supervisor
+        named = (value for name, value in supervisor.env.items() if re.search(_SECRET_NAME, name, re.IGNORECASE))
+        values = [secret.get_secret_value() for secret in (cortex.auth_token, cortex.p2p.seed, *named) if secret]
+        values += [
+            value for flag, value in itertools.pairwise(supervisor.extra_args) if re.fullmatch(_SECRET_FLAG, flag)
+        ]
+        return [*values, *(value.removeprefix("Bearer ") for value in values)]
 
 
 def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyType({})) -> Loaded:

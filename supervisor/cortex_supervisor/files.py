@@ -1,0 +1,77 @@
+"""Writing files so that a crash leaves the old content or the new, never a part."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cortex_supervisor.errors import ConfigurationError
+
+RECORD_VERSION = 1
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yields a private file to fill, which then takes the place of `path`."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    try:
+        yield draft
+        if durable:
+            sync(draft)
+        draft.replace(path)
+        if durable:
+            sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, destination: Path, mode: int) -> None:
+    """Works across file systems, and while `destination` is being executed."""
+    with replacing(destination) as draft:
+        shutil.copyfile(source, draft)
+        draft.chmod(mode)
+
+
+def write_record(path: Path, fields: Mapping[str, object], *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as draft:
+        draft.write_text(json.dumps({"version": RECORD_VERSION, **fields}))
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """What `write_record` wrote, or None if the file is missing or is no record."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    match record:
+        case {"version": int(version)} if version > RECORD_VERSION:
+            raise newer_format(path, version)
+        case {"version": int()}:
+            return {name: value for name, value in record.items() if name != "version"}
+    return None
+
+
+def newer_format(path: Path, version: int) -> ConfigurationError:
+    return ConfigurationError(
+        f"cannot read {path}: a newer cortex-supervisor wrote it (format {version}). Run that release again."
+    )
+
+
+def stamped(folder: Path, name: str) -> Path:
+    """A new name in `folder` that starts with `name` and tells the time."""
+    folder.mkdir(exist_ok=True)
+    return folder / f"{name}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.{os.urandom(2).hex()}"

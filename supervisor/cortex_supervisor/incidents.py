@@ -1,0 +1,37 @@
+"""The recent history of crashes, restarts, recoveries and updates. It outlives the daemon."""
+
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import TypedDict
+
+import structlog
+
+from cortex_supervisor.files import read_record, write_record
+
+log = structlog.get_logger()
+
+KEPT = 50
+
+
+class Incident(TypedDict):
+    at: float
+    kind: str
+    message: str
+
+
+class Incidents:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.recent: deque[Incident] = deque((read_record(path) or {}).get("incidents", ()), maxlen=KEPT)
+
+    def record(self, kind: str, message: str, *, bad: bool = False) -> None:
+        (log.warning if bad else log.info)(kind, message=message)
+        self.recent.append({"at": time.time(), "kind": kind, "message": message})
+        with suppress(OSError):  # A full disk is reported by the journal, and must not hold up a restart.
+            write_record(self._path, {"incidents": list(self.recent)}, durable=False)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

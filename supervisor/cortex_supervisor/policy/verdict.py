@@ -1,0 +1,152 @@
+"""From facts to `healthy`, `degraded` or `unhealthy`, with reasons that say what is wrong and what still works."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from cortex_supervisor.policy.breaker import State
+from cortex_supervisor.policy.liveness import Sign
+
+
+class Status(StrEnum):
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    UNHEALTHY = "unhealthy"
+
+
+class Phase(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    BACKOFF = "backoff"
+    STOPPING = "stopping"
+    UPDATING = "updating"
+    FAILED = "failed"
+    ABSENT = "absent"
+
+    @property
+    def returning(self) -> bool:
+        """Whether Cortex is worth waiting for."""
+        return self not in (Phase.FAILED, Phase.ABSENT)
+
+
+class Reason(NamedTuple):
+    code: str
+    message: str
+    severity: Status = Status.DEGRADED
+
+
+class Verdict(NamedTuple):
+    status: Status
+    reasons: list[Reason]
+
+
+class CheckResult(NamedTuple):
+    name: str
+    critical: bool
+    passing: bool | None = None
+    """None until its first run has ended."""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    phase: Phase = Phase.RUNNING
+    why: str = ""
+    """Why Cortex is in that phase."""
+    gave_up: bool = False
+    """Restart attempts were used up, and Cortex has not run since."""
+    blocked: bool = False
+    """Something that only a person can remove keeps Cortex from starting."""
+    said: Sign | None = None
+    probe_failures: int = 0
+    spare_port: int | None = None
+    breakers: Mapping[str, State] = field(default_factory=dict)
+    checks: Sequence[CheckResult] = ()
+    pending: int = 0
+    rejected: int = 0
+    journal_full: bool = False
+    journal_error: str | None = None
+    flush_error: str | None = None
+    damaged_journals: Sequence[str] = ()
+    lost_snapshots: Sequence[str] = ()
+    memory_full: bool = False
+
+
+_MEANWHILE = "Meanwhile reads get empty answers and writes are queued."
+
+
+def judge(facts: Facts) -> Verdict:
+    reasons = [*_cortex(facts), *_journal(facts), *_features(facts), *_checks(facts)]
+    reasons.sort(key=lambda reason: reason.severity is not Status.UNHEALTHY)
+    return Verdict(reasons[0].severity if reasons else Status.HEALTHY, reasons)
+
+
+def _cortex(facts: Facts) -> Iterator[Reason]:
+    because = f": {facts.why}" if facts.why else ""
+    if facts.phase is not Phase.RUNNING:
+        if facts.gave_up or facts.phase is Phase.FAILED:
+            yield Reason("cortex_failed", f"Cortex cannot be kept running{because}. {_MEANWHILE}", Status.UNHEALTHY)
+        elif facts.phase is Phase.ABSENT:
+            severity = Status.UNHEALTHY if facts.blocked else Status.DEGRADED
+            yield Reason("cortex_absent", f"There is no Cortex{because}. {_MEANWHILE}", severity)
+        else:
+            doing = "waiting to restart" if facts.phase is Phase.BACKOFF else facts.phase
+            yield Reason(f"cortex_{facts.phase}", f"Cortex is {doing}{because}. Requests wait, then fall back.")
+    if facts.said is Sign.UNHEALTHY:
+        yield Reason("cortex_unhealthy", "Cortex says that it is unhealthy; see `logs`.", Status.UNHEALTHY)
+    elif facts.phase is Phase.RUNNING and facts.probe_failures:
+        yield Reason("cortex_silent", "Cortex has not answered its health probe. Requests are still sent to it.")
+    elif facts.phase is Phase.RUNNING and facts.said is Sign.DEGRADED:
+        yield Reason("cortex_degraded", "Cortex says that it is degraded. It is served as usual.")
+    if facts.spare_port:
+        yield Reason(
+            "spare_port",
+            f"A Cortex that we do not run holds the clients' port, so they bypass us; we serve on {facts.spare_port} "
+            "and take over when it has gone.",
+        )
+
+
+def _journal(facts: Facts) -> Iterator[Reason]:
+    refused = "New writes are refused; reads work, and accepted writes are kept."
+    if facts.journal_error:
+        message = f"The journal cannot be written ({facts.journal_error}); free some disk space. {refused}"
+        yield Reason("journal_unwritable", message, Status.UNHEALTHY)
+    if facts.journal_full:
+        message = f"The journal is full; bring Cortex back, use `queue drop` or raise its limits. {refused}"
+        yield Reason("journal_full", message, Status.UNHEALTHY)
+    for path in facts.damaged_journals:
+        yield Reason(
+            "journal_damaged",
+            f"A damaged journal was set aside as {path}, and its writes were not delivered. New writes are safe. "
+            "Remove it to clear this.",
+        )
+    for path in facts.lost_snapshots:
+        yield Reason(
+            "snapshot_damaged",
+            f"Cortex could not load its memory snapshot, now at {path}, and there was no good copy. Memories written "
+            "through the proxy were put back. Remove it to clear this.",
+        )
+    if facts.flush_error:
+        yield Reason("flush_failing", f"Cortex does not flush ({facts.flush_error}). Its writes stay in the journal.")
+    if facts.pending:
+        yield Reason("writes_pending", f"Writes waiting on disk for Cortex: {facts.pending:,}.")
+    if facts.rejected:
+        yield Reason("writes_rejected", f"Queued writes that Cortex refused: {facts.rejected:,}. See `queue list`.")
+    if facts.memory_full:
+        yield Reason("memory_full", "Cortex's memory is full, so each new memory evicts an old one. Forget some.")
+
+
+def _features(facts: Facts) -> Iterator[Reason]:
+    for feature, state in facts.breakers.items():
+        if state is State.OPEN:
+            yield Reason("breaker_open", f"{feature} requests keep failing, so they fall back. Other features work.")
+
+
+def _checks(facts: Facts) -> Iterator[Reason]:
+    for check in facts.checks:
+        if check.passing is False:
+            severity = Status.UNHEALTHY if check.critical else Status.DEGRADED
+            yield Reason("check_failing", f"{check.name}: {check.error}. Cortex is served as usual.", severity)
+        elif check.passing is None and check.critical:
+            yield Reason("check_pending", f"{check.name}: it has not passed yet.", Status.UNHEALTHY)
