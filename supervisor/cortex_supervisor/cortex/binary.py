@@ -54,16 +54,16 @@ MINIMUM = Version(0, 6, 2)
 
 def locate(configured: Path | None) -> Path | None:
     """The executable to run. A configured path has no fallback."""
-    found = shutil.which(configured.absolute()) if configured else shutil.which(_default_path()) or shutil.which(NAME)
+    found = shutil.which(configured.absolute()) if configured else shutil.which(default_path()) or shutil.which(NAME)
     return Path(found).absolute() if found else None
 
 
 def install_path(configured: Path | None) -> Path:
     """Where an update goes."""
-    return locate(configured) or configured or _default_path()
+    return locate(configured) or configured or default_path()
 
 
-def _default_path() -> Path:
+def default_path() -> Path:
     return mayros_dir() / "bin" / NAME
 
 

@@ -21,6 +21,7 @@ __all__ = [
     "parse_events",
     "parse_json",
     "parse_triple",
+    "read",
     "snapshot_hazard",
 ]
 

@@ -1,0 +1,162 @@
+"""One keep-alive connection to Cortex. It never resends, changes no byte, and knows whether a request was sent."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+import httptools
+
+from cortex_supervisor.cortex.messages import Answer, Request, end_to_end
+from cortex_supervisor.policy.allowance import Allowance
+
+HEADER_LIMIT = 64 * 1024
+
+
+class Failure(Exception):
+    """An attempt got no answer."""
+
+    sent = True
+    """False only if the request provably never arrived."""
+
+
+class Unsent(Failure):
+    sent = False
+
+
+class Cut(Failure):
+    """The connection broke, or carried something that is not HTTP."""
+
+
+class TooLarge(Failure):
+    """The answer is beyond our limit."""
+
+
+class TimedOut(Failure):
+    def __init__(self, seconds: float, late: "asyncio.Future[Answer] | None" = None) -> None:
+        super().__init__(f"no answer within {seconds:g} s")
+        self.late = late
+        """Ends when Cortex is done with the request, if the connection was kept."""
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, allowance: Allowance, on_free: Callable[["Connection"], None]) -> None:
+        self.allowance = allowance
+        self.closed = False
+        self._on_free = on_free
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._waiter: asyncio.Future[Answer] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._for_head = False
+        self._room = self._answer_limit = 0
+        self.on_message_begin()
+
+    def exchange(self, request: Request, timeout: float, answer_limit: int, keep: bool) -> "asyncio.Future[Answer]":
+        """With `keep`, a timeout leaves the connection open: Cortex finishes a write even if we hang up."""
+        self._for_head = request.method == "HEAD"
+        self._room = answer_limit + HEADER_LIMIT
+        self._answer_limit = answer_limit
+        self._waiter = waiter = self._loop.create_future()
+        self._timer = self._loop.call_later(timeout, self._expire, timeout, keep)
+        self._transport.write(request.encode())
+        return waiter
+
+    def abort(self, failure: Failure) -> None:
+        if not self.closed:
+            self.closed = True
+            self._transport.close() if self._waiter is None else self._transport.abort()
+            self._settle(failure)
+            self._on_free(self)
+
+    def _expire(self, timeout: float, keep: bool) -> None:
+        if not keep:
+            self.abort(TimedOut(timeout))
+            return
+        late: asyncio.Future[Answer] = self._loop.create_future()
+        late.add_done_callback(lambda done: done.cancelled() or done.exception())
+        self._settle(TimedOut(timeout, late))
+        self._waiter = late
+
+    def _settle(self, outcome: Answer | Failure) -> None:
+        waiter, self._waiter = self._waiter, None
+        if self._timer:
+            self._timer.cancel()
+        if waiter is None or waiter.done():
+            return
+        if isinstance(outcome, Failure):
+            waiter.set_exception(outcome)
+        else:
+            waiter.set_result(outcome)
+
+    # Called by the event loop.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._waiter is None:
+            self.abort(Cut("Cortex sent something that nobody asked for"))
+            return
+        self._room -= len(data)
+        if self._room < 0:
+            self.abort(TooLarge(f"the answer is larger than {self._answer_limit} bytes"))
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.abort(Cut(f"the answer is not valid HTTP ({error})"))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc is None and self._ends_at_close and not self.closed:
+            self._finish(reusable=False)
+        self.abort(Cut("the connection closed before the answer was complete"))
+
+    # Called by the parser.
+
+    def on_message_begin(self) -> None:
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._chunks: list[bytes] = []
+        self._connection = b""
+        self._length: int | None = None
+        self._chunked = self._ends_at_close = False
+        self._head = b""
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name, value))
+        match name.lower():
+            case b"x-ratelimit-remaining" if value.isdigit():
+                self.allowance.observe(int(value))
+            case b"content-length":
+                self._length = int(value)
+            case b"transfer-encoding":
+                self._chunked = True
+            case b"connection":
+                self._connection += b"," + value
+
+    def on_headers_complete(self) -> None:
+        self._head = end_to_end(self._headers, self._connection)
+        if len(self._head) > HEADER_LIMIT:
+            self.abort(TooLarge(f"the answer's headers are larger than {HEADER_LIMIT} bytes"))
+        elif self._parser.get_status_code() >= 200:
+            self._ends_at_close = self._length is None and not self._chunked
+            if self._for_head:  # The parser cannot be told that no body follows, so it is of no further use.
+                self._finish(reusable=False)
+
+    def on_body(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        if self._parser.get_status_code() >= 200 and self._waiter is not None:
+            self._finish(reusable=self._parser.should_keep_alive())
+
+    def _finish(self, *, reusable: bool) -> None:
+        body, self._chunks, self._ends_at_close = b"".join(self._chunks), [], False
+        if len(body) > self._answer_limit:
+            self.abort(TooLarge(f"the answer is larger than {self._answer_limit} bytes"))
+            return
+        head_length = self._length if self._for_head else None
+        self._settle(Answer(self._parser.get_status_code(), self._head, body, None, head_length))
+        if reusable:
+            self._on_free(self)
+        else:
+            self.abort(Cut("not reusable"))

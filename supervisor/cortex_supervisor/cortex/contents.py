@@ -1,0 +1,46 @@
+"""Asking Cortex what it holds."""
+
+from typing import NamedTuple
+
+from cortex_supervisor.cortex.connection import Cut
+from cortex_supervisor.cortex.link import Link
+
+
+class Listed(NamedTuple):
+    created_at: int
+    id: str
+    entry_type: str
+    data: object
+
+
+class Census(NamedTuple):
+    triples: int
+    memories: int
+    proofs: int
+
+    def shortfall(self, before: "Census") -> str:
+        """In words, what there is less of than before; empty if nothing."""
+        pairs = zip(self._fields, self, before, strict=True)
+        return ", ".join(f"{now:,} {what} instead of {then:,}" for what, now, then in pairs if now < then)
+
+
+async def list_memories(link: Link) -> list[Listed]:
+    """Oldest first."""
+    entries = (await link.ask("POST", "memory/recall", {})).json()
+    try:
+        if isinstance(entries, list):
+            listed = [Listed(int(each["created_at"]), each["id"], each["entry_type"], each["data"]) for each in entries]
+            return sorted(listed, key=lambda memory: memory.created_at)
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise Cut("its list of memories is not of the form that we know")
+
+
+async def take_census(link: Link, *, with_proofs: bool) -> Census:
+    stats = (await link.ask("GET", "stats")).json()
+    proofs = (await link.ask("GET", "proofs/stats")).json() if with_proofs else {"total_proofs": 0}
+    memories = await list_memories(link)
+    try:
+        return Census(int(stats["graph"]["triple_count"]), len(memories), int(proofs["total_proofs"]))
+    except (KeyError, TypeError, ValueError):
+        raise Cut("its statistics are not of the form that we know") from None

@@ -1,0 +1,100 @@
+"""Requests and answers, kept as the bytes that travel."""
+
+import json
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+FALLBACK_HEADER = "X-Cortex-Fallback"
+JSON_HEADER = b"content-type: application/json\r\n"
+BODY_LIMIT = 1024 * 1024
+
+# What concerns one connection only, what we frame anew, and what only we may say.
+_NOT_PASSED_ON = frozenset(
+    b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization te trailer transfer-encoding "
+    b"upgrade content-length expect x-cortex-fallback".split()
+)
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]], connection: bytes = b"") -> bytes:
+    """The header lines that a proxy passes on. `connection` is the value of that header, which can name more."""
+    dropped = _NOT_PASSED_ON
+    if connection:
+        dropped = dropped.union(name.strip() for name in connection.lower().split(b","))
+    return b"".join([b"%b: %b\r\n" % header for header in headers if header[0].lower() not in dropped])
+
+
+class Request(NamedTuple):
+    method: str
+    target: str
+    headers: bytes = b""
+    body: bytes = b""
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @property
+    def content_type(self) -> str:
+        for line in self.headers.splitlines():
+            name, _, value = line.partition(b":")
+            if name.lower() == b"content-type":
+                return value.strip().decode("latin-1")
+        return ""
+
+    def encode(self) -> bytes:
+        start = f"{self.method} {self.target} HTTP/1.1\r\n".encode(errors="surrogateescape")
+        if self.body or self.method not in ("GET", "HEAD", "DELETE"):
+            return b"%b%bcontent-length: %d\r\n\r\n%b" % (start, self.headers, len(self.body), self.body)
+        return b"%b%b\r\n" % (start, self.headers)
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: bytes = b""
+    body: bytes = b""
+    fallback: str | None = None
+    """The kind of fallback that this is; None for a real result."""
+    head_length: int | None = None
+    """What an answer to HEAD says of the body that it leaves out."""
+
+    @classmethod
+    def of(cls, status: int, document: object, fallback: str | None = None) -> "Answer":
+        return cls(status, JSON_HEADER, json.dumps(document, separators=(",", ":")).encode(), fallback)
+
+    @classmethod
+    def error(cls, status: int, code: str, message: str, fallback: str | None = None) -> "Answer":
+        return cls.of(status, {"error": message, "code": code}, fallback)
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def with_header(self, name: str, value: object) -> "Answer":
+        return self._replace(headers=self.headers + f"{name}: {value}\r\n".encode())
+
+    def json(self) -> Any:
+        """None for a body that is not JSON."""
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            return None
+
+    def fields(self) -> Mapping[str, Any]:
+        document = self.json()
+        return document if isinstance(document, dict) else {}
+
+    def describe(self) -> str:
+        said = self.fields().get("error") or self.body.decode(errors="replace")
+        return f"HTTP {self.status}: {str(said)[:300]}" if said else f"HTTP {self.status}"
+
+    def encode(self, *, for_head: bool = False, connection: bytes = b"") -> bytes:
+        status, headers, body, fallback, head_length = self
+        if fallback:
+            headers += f"{FALLBACK_HEADER}: {fallback}\r\n".encode()
+        if connection:
+            headers += b"connection: %b\r\n" % connection
+        if status not in (204, 304):
+            headers += b"content-length: %d\r\n" % (head_length or len(body))
+        return b"HTTP/1.1 %d %b\r\n%b\r\n%b" % (status, _PHRASES.get(status, b""), headers, b"" if for_head else body)

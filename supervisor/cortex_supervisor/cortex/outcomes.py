@@ -1,0 +1,39 @@
+"""What an answer from Cortex says about the request, and about Cortex."""
+
+from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.cortex.routes import API, Kind, Route
+
+# Cortex answers 500 to these mistakes of a client. Only the message tells them from a fault of its own.
+_CAUSED_BY_CLIENT = {
+    f"{API}/triples": ("Graph error: duplicate:",),
+    f"{API}/dag/at/{{id}}": ("Internal error: not found:",),
+    f"{API}/dag/verify/{{id}}": ("Internal error: config error:",),
+    f"{API}/dag/sync/pull": (
+        "Internal error: Failed to contact peer",
+        "Internal error: Peer returned status",
+        "Internal error: Invalid peer response",
+    ),
+    f"{API}/p2p/peers": ("",),
+    f"{API}/memory/remember": ("Internal error: Memory store failed:",),  # Too large, before 0.7.6.
+    "/internal/raft/append-entries": ("Internal error: Raft not initialized",),
+    "/internal/raft/vote": ("Internal error: Raft not initialized",),
+    "/internal/raft/snapshot": ("Internal error: Raft not initialized",),
+    "/internal/raft/snapshot-chunk": ("Internal error: ",),
+}
+
+
+def is_fault(route: Route, answer: Answer) -> bool:
+    """Whether Cortex failed, as opposed to doing or refusing what it was asked."""
+    if answer.status != 500:
+        return answer.status > 500
+    message = answer.fields().get("error")
+    if route.method == "GET" and "{id}" not in route.path:
+        return True
+    return not (isinstance(message, str) and message.startswith(_CAUSED_BY_CLIENT.get(route.path, ())))
+
+
+def was_already_done(route: Route, answer: Answer) -> bool:
+    """Whether this is how Cortex answers the repeat of a write that it has applied."""
+    if route.kind is Kind.TRIPLE:
+        return answer.status == 500 and not is_fault(route, answer)
+    return route.kind in (Kind.DELETE_TRIPLE, Kind.DELETE_PROOF, Kind.FORGET) and answer.status == 404
