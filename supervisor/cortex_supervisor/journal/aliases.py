@@ -1,0 +1,34 @@
+"""Keeps the ids that clients were given working, after Cortex has named a queued or resent entry anew."""
+
+from collections.abc import Set
+
+from cortex_supervisor.journal.database import ANY_OF, Database, listing
+
+
+class Aliases:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._latest: dict[str, str] = {}
+        self._given: dict[str, list[str]] = {}
+        for given, latest in database.read_now("SELECT given, latest FROM aliases"):
+            self._latest[given] = latest
+            self._given.setdefault(latest, []).append(given)
+
+    def __bool__(self) -> bool:
+        return bool(self._latest)
+
+    def latest(self, given: str) -> str:
+        return self._latest.get(given, given)
+
+    def rename(self, old: str, new: str) -> None:
+        self._given[new] = [*self._given.pop(old, ()), old]
+        self._latest.update(dict.fromkeys(self._given[new], new))
+        self._database.note("UPDATE aliases SET latest = ? WHERE latest = ?", new, old)
+        self._database.note("INSERT OR REPLACE INTO aliases VALUES (?, ?)", old, new)
+
+    def drop(self, gone: Set[str]) -> None:
+        if aliased := gone & self._given.keys():
+            for latest in aliased:
+                for given in self._given.pop(latest):
+                    del self._latest[given]
+            self._database.note(f"DELETE FROM aliases WHERE latest IN {ANY_OF}", listing(aliased))
