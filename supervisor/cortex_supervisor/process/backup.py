@@ -1,0 +1,83 @@
+"""Copies of Cortex's files from before an update, each with the binary that wrote them. Everything here blocks."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from cortex_supervisor.files import copy_file, stamped, sync
+from cortex_supervisor.layout import Layout
+
+
+class Backup:
+    """A folder with `binary`, if there was one; `data`, once the copy is whole; and `discarded` after a restore."""
+
+    def __init__(self, layout: Layout, folder: Path) -> None:
+        self.folder = folder
+        self.binary = folder / "binary"
+        self._data = folder / "data"
+        self._layout = layout
+
+    @classmethod
+    def begin(cls, layout: Layout, binary: Path | None) -> "Backup":
+        backup = cls(layout, stamped(layout.backups, "before-update"))
+        backup.folder.mkdir()
+        if binary:
+            copy_file(binary, backup.binary, 0o700)
+        return backup
+
+    def copy_data(self) -> None:
+        """With Cortex stopped."""
+        partial = self.folder / "partial"
+        partial.mkdir()
+        for entry in self._cortex_files():
+            _copy(entry, partial / entry.name)
+        sync(partial)
+        partial.rename(self._data)
+        for folder in (self.folder, self._layout.backups):
+            sync(folder)
+
+    def restore_data(self) -> None:
+        """Can be interrupted and run again. What it replaces is moved, not deleted."""
+        saved = list(self._data.iterdir())
+        discarded = self.folder / "discarded"
+        discarded.mkdir(exist_ok=True)
+        for entry in self._cortex_files():
+            if os.path.lexists(discarded / entry.name):
+                _remove(entry)
+            else:
+                entry.rename(discarded / entry.name)
+        for entry in saved:
+            _copy(entry, self._layout.data / entry.name)
+        sync(self._layout.data)
+
+    def _cortex_files(self) -> Iterator[Path]:
+        layout = self._layout
+        for entry in list(layout.data.iterdir()):
+            ours = entry == layout.ours or entry.name.startswith(layout.lock.name)
+            if not ours and entry.name != "lost+found" and (entry.is_file() or entry.is_dir()):
+                yield entry
+
+
+def prune(layout: Layout, keep: int, latest: Path | None) -> None:
+    """Also removes those that were never finished."""
+    folders = list(layout.backups.glob("before-update.*"))
+    whole = [folder for folder in folders if (folder / "data").is_dir()]
+    whole.sort(key=lambda folder: (folder == latest, folder.stat().st_mtime_ns))
+    for folder in set(folders) - set(whole[-keep:]):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    if source.is_dir():
+        destination.mkdir()
+        for entry in source.iterdir():
+            _copy(entry, destination / entry.name)
+        shutil.copystat(source, destination)
+    else:
+        shutil.copy2(source, destination)
+    sync(destination)
+
+
+def _remove(entry: Path) -> None:
+    shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()

@@ -1,0 +1,305 @@
+"""Keeps a Cortex running.
+
+One task supervises: it finds or spawns a Cortex, watches it, and backs off after a crash. An order (restart, update,
+stop) cancels that task, runs alone, and lets a new one carry on from the state that it leaves.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+
+from cortex_supervisor.cortex import binary
+from cortex_supervisor.cortex.gate import Gate
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.policy.liveness import Sign
+from cortex_supervisor.policy.restart import RestartBudget
+from cortex_supervisor.policy.verdict import Phase
+from cortex_supervisor.process.binaries import signature
+from cortex_supervisor.process.child import Exit
+from cortex_supervisor.process.orphan import stop_orphan
+from cortex_supervisor.process.ownership import UPSTREAM_HOST, Attach, Ownership, Spawn, Wait
+from cortex_supervisor.process.runner import Runner, StartFailed, Unfit
+from cortex_supervisor.process.update import Moved, Updater
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.waiting import cancel, in_thread
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+LOOK_SECONDS = 0.5
+"""How often to look for a Cortex or a binary that is missing."""
+SWAP_SECONDS = 1.0
+SWAP_RETRY_SECONDS = 300.0
+
+
+class Lifecycle:
+    def __init__(
+        self, current: Current, layout: Layout, gate: Gate, ownership: Ownership, runner: Runner, incidents: Incidents
+    ) -> None:
+        self.restarts: dict[str, int] = dict.fromkeys(
+            ("crash", "hang", "unhealthy", "start_failed", "request", "update"), 0
+        )
+        self.last_exit: Exit | None = None
+        self.gave_up = False
+        self.blocked = False
+        self._current = current
+        self._layout = layout
+        self._gate = gate
+        self._ownership = ownership
+        self._runner = runner
+        self._incidents = incidents
+        self._updater = Updater(current, layout, gate, runner, incidents)
+        self._budget = RestartBudget(time.monotonic)
+        self._orders: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = asyncio.Queue()
+        self._start_at = 0.0
+        self._swap_tried: tuple[object, float] = (None, 0.0)
+
+    async def run(self) -> None:
+        """Returns after `stop`."""
+        try:
+            if pid := await stop_orphan(self._layout, self._current, UPSTREAM_HOST):
+                log.info("stopped the child of an earlier run", pid=pid)
+            async with asyncio.TaskGroup() as tasks:
+                while not self._gate.final:
+                    supervising = tasks.create_task(self._supervise())
+                    work, outcome = await self._orders.get()
+                    await cancel(supervising)
+                    try:
+                        outcome.set_result(await work())
+                    except SupervisorError as error:
+                        outcome.set_exception(error)
+        finally:
+            while not self._orders.empty():
+                self._orders.get_nowait()[1].set_exception(SupervisorError("the supervisor has stopped."))
+            await self._runner.reap()
+            self._ownership.lock.release()
+
+    async def restart(self) -> str:
+        async def work() -> None:
+            self._refuse_if_attached("restart")
+            self._incidents.record("restart", "Cortex is being restarted on request.")
+            self.restarts["request"] += self._runner.child is not None
+            await self._runner.stop(Phase.STOPPING)
+            self._start_afresh()
+
+        await self._order(work)
+        if await self.settled() is not Phase.RUNNING:
+            output = self.last_exit.output if self.last_exit and self._gate.phase.returning else []
+            raise SupervisorError("\n".join([f"Cortex did not come back: {self._gate.why}.", *output]))
+        return f"Cortex {self._runner.version or ''} is running.".replace("  ", " ")
+
+    async def update(self, candidate: Path) -> Moved:
+        await self._updater.check(candidate)
+        try:
+            return await self._order(lambda: self._move(candidate))
+        finally:
+            await self.settled()
+
+    async def stop(self) -> None:
+        async def work() -> None:
+            self._gate.final = True
+            await self._runner.stop(Phase.STOPPING)
+
+        await self._order(work)
+
+    async def settled(self, timeout: float | None = None) -> Phase:
+        """Waits until Cortex runs, or is known not to for now."""
+        gate = self._gate
+        passing = (Phase.STARTING, Phase.STOPPING, Phase.UPDATING)
+        await gate.changes.until(lambda: gate.phase not in passing or gate.final, timeout)
+        return gate.phase
+
+    async def _order(self, work: Callable[[], Awaitable[T]]) -> T:
+        if self._gate.final:
+            raise SupervisorError("the supervisor is stopping.")
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._orders.put_nowait((work, outcome))
+        return await asyncio.shield(outcome)
+
+    async def _supervise(self) -> None:
+        while True:
+            if self._gate.phase is Phase.RUNNING:
+                await self._watch()
+            await self._runner.reap()
+            await asyncio.sleep(max(0.0, self._start_at - time.monotonic()))
+            await self._bring_up()
+
+    async def _bring_up(self) -> None:
+        if self._gate.phase is Phase.BACKOFF:
+            self._gate.close(Phase.STARTING, self._gate.why)
+        decision = await self._ownership.decide()
+        self.blocked = isinstance(decision, Wait) and decision.blocked
+        match decision:
+            case Attach(host, port):
+                await self._runner.attach(host, port)
+                self._incidents.record("attach", f"Attached to a Cortex that somebody else runs, on port {port}.")
+                self._serve()
+            case Spawn(path):
+                await self._spawn(path)
+            case Wait(why):
+                self.gave_up = False
+                self._runner.liveness.said = None
+                self._pause(Phase.ABSENT, why, LOOK_SECONDS)
+
+    async def _spawn(self, path: Path) -> None:
+        runner, configured = self._runner, self._current.settings.cortex.binary_path
+        try:
+            if await self._updater.undo_interrupted():
+                return
+            if await in_thread(runner.binaries.is_swapped, path, configured):
+                await self._adopt(path)
+                path = runner.binaries.proven  # The move could not be made just now.
+            await runner.check_binary(path)
+            if self._gate.phase is not Phase.STARTING:
+                self._gate.close(Phase.STARTING)
+            await in_thread(runner.binaries.stage, path, path, configured)
+            await runner.start(path)
+        except StartFailed as failure:
+            self._crashed("start_failed", f"it {failure}", await runner.reap())
+        except Unfit as unfit:
+            self._pause(Phase.FAILED, str(unfit), LOOK_SECONDS)
+        except SupervisorError as error:
+            self._pause(Phase.FAILED, str(error), self._current.settings.supervisor.restart.retry_failed_ms / 1000)
+        else:
+            log.info("Cortex is running", pid=runner.child and runner.child.pid, version=str(runner.version))
+            self._serve()
+            with suppress(OSError):
+                await in_thread(runner.binaries.prove, path)
+
+    def _serve(self) -> None:
+        self.gave_up = False
+        self._runner.serve()
+
+    async def _watch(self) -> None:
+        """Returns once the Cortex that we serve is lost."""
+        runner = self._runner
+        link, child = runner.link, runner.child
+        assert link
+        self._budget.healthy()
+        async with asyncio.TaskGroup() as tasks:
+            watchers = [tasks.create_task(self._watch_health())]
+            if child:
+                watchers.append(tasks.create_task(self._watch_files()))
+            await link.closed.wait()
+            for watcher in watchers:
+                watcher.cancel()
+        if child is None:
+            self._incidents.record("detach", f"The attached Cortex is gone: {link.fault}.", bad=True)
+            self._budget.reset()
+            self._gate.close(Phase.STARTING, f"the attached one is gone: {link.fault}")
+        elif child.exited.done():
+            self._crashed("crash", str(link.fault), child.exited.result())
+        else:
+            cause = "unhealthy" if runner.liveness.said is Sign.UNHEALTHY else "hang"
+            self._crashed(cause, str(link.fault), Exit(None, None, f"was replaced: {link.fault}", list(child.output)))
+
+    async def _watch_health(self) -> None:
+        link, prober, liveness = self._runner.link, self._runner.prober, self._runner.liveness
+        assert link and prober
+        async for _ in prober.rounds():
+            self._budget.unwell() if liveness.failures else self._budget.healthy()
+            limit = self._current.settings.supervisor.health.failures
+            if liveness.failures:
+                log.warning("a health probe failed", failures=liveness.failures, limit=limit)
+            unhealthy = liveness.said is Sign.UNHEALTHY
+            # Letting go of an attached Cortex that still answers would mend nothing.
+            if liveness.failures >= limit and (link.owned or not unhealthy):
+                link.close(f"it {'said unhealthy to' if unhealthy else 'did not answer'} {limit} probes in a row")
+
+    async def _watch_files(self) -> None:
+        binaries = self._runner.binaries
+        configured = self._current.settings.cortex.binary_path
+        seen = None
+        while True:
+            await asyncio.sleep(SWAP_SECONDS)
+            with suppress(OSError):
+                self._ownership.lock.take()
+            path = binary.locate(configured) if configured == self._current.settings.cortex.binary_path else None
+            if path and binaries.may_be_swapped(path, configured):
+                # Only once it has stopped changing: it may be being copied.
+                seen, before = signature(path), seen
+                if seen == before and await in_thread(binaries.is_swapped, path, configured):
+                    await self._adopt(path)
+
+    async def _adopt(self, path: Path) -> None:
+        """Orders the move to a binary that somebody has swapped in, which cancels the caller; unless just tried."""
+        tried, at = self._swap_tried
+        if tried == signature(path) and time.monotonic() - at < SWAP_RETRY_SECONDS:
+            return
+
+        async def work() -> None:
+            self._swap_tried = (signature(path), time.monotonic())
+            log.info("the binary has been replaced", path=str(path))
+            try:
+                await self._updater.check(path)
+            except SupervisorError as error:
+                self._incidents.record("update", f"{path} was replaced, and the old binary is kept: {error}", bad=True)
+                return
+            with suppress(SupervisorError):  # It is on record as an incident, and nobody waits for it.
+                await self._move(path)
+
+        with suppress(SupervisorError):
+            await self._order(work)
+
+    async def _move(self, candidate: Path) -> Moved:
+        self._refuse_if_attached("update")
+        target = binary.install_path(self._current.settings.cortex.binary_path)
+        try:
+            if self._gate.phase is not Phase.RUNNING:
+                await self._runner.reap()
+                match await self._ownership.decide(to_install=target):
+                    case Wait(why):
+                        raise SupervisorError(f"cannot update, because the new binary could not be tried: {why}.")
+                    case Attach():
+                        raise _not_ours("update")
+                await self._updater.undo_interrupted()
+            moved = await self._updater.move(candidate, target)
+        finally:
+            if self._gate.phase is Phase.UPDATING:
+                self._start_afresh()
+        self.restarts["update"] += moved.old is not None
+        self.gave_up = False
+        self._start_at = 0.0
+        self._budget.reset()
+        return moved
+
+    def _refuse_if_attached(self, verb: str) -> None:
+        if (link := self._gate.link) and not link.owned:
+            raise _not_ours(verb)
+
+    def _start_afresh(self) -> None:
+        self._budget.reset()
+        self._start_at = 0.0
+        self._gate.close(Phase.STARTING)
+
+    def _crashed(self, cause: str, what: str, ended: Exit | None) -> None:
+        self.last_exit = ended or self.last_exit
+        pause = self._budget.crashed(self._current.settings.supervisor.restart)
+        if pause.gave_up:
+            self.gave_up = True
+            phase, then = Phase.FAILED, f"restart attempts are used up; run `restart`, or wait {pause.seconds:g} s"
+        else:
+            self.restarts[cause] += 1
+            phase = Phase.BACKOFF if pause.seconds else Phase.STARTING
+            then = f"restarting in {pause.seconds:g} s" if pause.seconds else "restarting now"
+        self._incidents.record("crash", f"Cortex is down: {what}; {then}.", bad=True)
+        self._start_at = time.monotonic() + pause.seconds
+        self._gate.close(phase, f"{what}; {then}" if pause.gave_up else what)
+
+    def _pause(self, phase: Phase, why: str, seconds: float) -> None:
+        if (phase, why) != (self._gate.phase, self._gate.why):
+            (log.error if phase is Phase.FAILED else log.warning)("there is no Cortex to serve", why=why)
+            self._gate.close(phase, why)
+        self._start_at = time.monotonic() + seconds
+
+
+def _not_ours(verb: str) -> SupervisorError:
+    return SupervisorError(f"cannot {verb}: somebody else runs this Cortex. Stop it there, and we will take over.")

@@ -1,0 +1,95 @@
+"""Sees to it that Cortex starts with its memories.
+
+Cortex overwrites its snapshot in place, and when it cannot load one it starts empty, says `healthy`, and overwrites
+that too. So we keep copies, judge each start by what Cortex lists, and go back through the copies until one loads.
+Every method blocks on the disk.
+"""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from cortex_supervisor.cortex.snapshot import ENTRIES, FILES, Snapshot
+from cortex_supervisor.files import stamped
+from cortex_supervisor.layout import Layout
+
+LOST = "snapshot-lost"
+_COMPLAINTS = ("Failed to load Ineru snapshot", "Embedder changed")
+
+
+class SnapshotGuard:
+    """For one start, which may take several children."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.given: Snapshot | None = None
+        self._layout = layout
+        self._others: list[Snapshot] = []
+        self._set_aside: Path | None = None
+
+    def prepare(self) -> str | None:
+        """Puts the best snapshot in place. Returns what a person should be told, if anything."""
+        layout = self._layout
+        present = Snapshot.in_folder(layout.data)
+        trial = Snapshot.in_copy(layout.trial_snapshot)
+        if trial and trial.ids and not (present and present.ids):
+            present = trial  # A child that we never got to judge has overwritten it.
+        options = [present.with_embedder_id(), present.with_default_embedder()] if present and present.is_whole else []
+        options += filter(None, map(Snapshot.in_copy, (layout.saved_snapshot, layout.loaded_snapshot)))
+        self._others = [option for index, option in enumerate(options) if option not in options[:index]]
+        if present and present.is_whole:
+            self._give(self._others.pop(0))
+        elif present or self._others:
+            return self.replace("is cut short or unreadable" if present else "is missing")
+        return None
+
+    def has_loaded(self, listed: Collection[object], output: Iterable[str]) -> bool:
+        """Cortex loads all of a snapshot or none."""
+        if listed or self.given is None:
+            return True
+        if self.given.ids is None:
+            return not any(complaint in line for line in output for complaint in _COMPLAINTS)
+        return not self.given.ids
+
+    def replace(self, fault: str) -> str:
+        layout = self._layout
+        if self._set_aside is None and (layout.data / ENTRIES).exists():
+            self._set_aside = stamped(layout.set_aside, "snapshot")
+            self._set_aside.mkdir()
+            for name in FILES:
+                with suppress(FileNotFoundError):
+                    (layout.data / name).rename(self._set_aside / name)
+        if self._others:
+            self._give(self._others.pop(0))
+            kept = f" It is kept in {self._set_aside}." if self._set_aside else ""
+            return f"The memory snapshot {fault}, so a good copy was put in its place.{kept}"
+        self.given = None
+        lost = stamped(layout.set_aside, LOST)
+        self._set_aside.rename(lost) if self._set_aside else lost.mkdir()
+        for copy in (layout.trial_snapshot, layout.saved_snapshot, layout.loaded_snapshot):
+            with suppress(FileNotFoundError):
+                copy.rename(lost / copy.name)
+        layout.snapshot.unlink(missing_ok=True)
+        return f"The memory snapshot {fault}, and there is no copy that loads. It is kept in {lost}."
+
+    def confirm(self) -> None:
+        with suppress(FileNotFoundError):
+            self._layout.trial_snapshot.replace(self._layout.loaded_snapshot)
+        self._layout.saved_snapshot.unlink(missing_ok=True)
+
+    def _give(self, snapshot: Snapshot) -> None:
+        snapshot.write_to_folder(self._layout.data)
+        self.given = snapshot
+        self._layout.trial_snapshot.unlink(missing_ok=True)
+        _copy_if_new(snapshot, self._layout.trial_snapshot, self._layout)
+
+
+def keep_what_was_saved(layout: Layout) -> None:
+    """After the exit of a child that had loaded its memories."""
+    if (snapshot := Snapshot.in_folder(layout.data)) and snapshot.is_whole:
+        _copy_if_new(snapshot.with_embedder_id(), layout.saved_snapshot, layout)
+
+
+def _copy_if_new(snapshot: Snapshot, path: Path, layout: Layout) -> None:
+    if snapshot != Snapshot.in_copy(layout.loaded_snapshot):
+        with suppress(OSError):  # On a full disk, the older copy has to do.
+            snapshot.write_copy(path)

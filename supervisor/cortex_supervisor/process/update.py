@@ -1,0 +1,185 @@
+"""Moving to another binary, with a way back.
+
+From the moment the backup is whole until the candidate is verified, a plan is on disk. Whoever finds a plan undoes the
+update, so a kill at any step leaves either the old binary with the old data, or a verified new one.
+"""
+
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cortex_supervisor.cortex import binary
+from cortex_supervisor.cortex.connection import Failure
+from cortex_supervisor.cortex.contents import Census, take_census
+from cortex_supervisor.cortex.gate import Gate
+from cortex_supervisor.cortex.link import Refusal
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import copy_file, read_record, sync, write_record
+from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.policy.verdict import Phase
+from cortex_supervisor.process.backup import Backup, prune
+from cortex_supervisor.process.runner import Runner, StartFailed, Unfit
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.waiting import in_thread
+
+STORES_PROOFS = binary.Version(0, 6, 3)
+
+
+class Moved(NamedTuple):
+    message: str
+    old: binary.Version | None
+    new: binary.Version | None
+
+    def document(self) -> dict[str, object]:
+        return {"message": self.message, "from": self.old and str(self.old), "to": self.new and str(self.new)}
+
+
+class Cancelled(SupervisorError):
+    """Nothing was changed."""
+
+
+class Updater:
+    def __init__(self, current: Current, layout: Layout, gate: Gate, runner: Runner, incidents: Incidents) -> None:
+        self._current = current
+        self._layout = layout
+        self._gate = gate
+        self._runner = runner
+        self._incidents = incidents
+
+    async def check(self, candidate: Path) -> binary.Version:
+        try:
+            version = await self._runner.check_binary(candidate)
+        except Unfit as unfit:
+            raise Cancelled(f"cannot update: {unfit}. Nothing was changed.") from unfit
+        if version is None:
+            raise Cancelled("cannot update: that file gives no version for --version, so it is not a Cortex binary.")
+        return version
+
+    async def move(self, candidate: Path, target: Path) -> Moved:
+        """Call it with the lock held. `candidate` is `target` itself if somebody has already swapped the file."""
+        # Beside the target, so that the swap is one rename. Mayros deletes names that start with the binary's.
+        staged = target if candidate == target else target.with_name(".cortex-supervisor-candidate")
+        backup = None
+        try:
+            try:
+                old, backup = await in_thread(self._get_ready, candidate, staged, target)
+                before = await self._stop(old)
+                await in_thread(backup.copy_data)
+                await in_thread(self._write_plan, backup, target)
+            except (OSError, Refusal) as error:
+                raise Cancelled(f"The update was cancelled, and nothing was changed: {error}") from error
+            await self._try(staged, target, backup, before)
+        except SupervisorError as error:
+            self._incidents.record("update", str(error).splitlines()[0], bad=True)
+            raise
+        finally:
+            await in_thread(self._clean_up, staged if staged != target else None, backup)
+        new = self._runner.version
+        message = f"Updated Cortex from {old or 'an unknown version'} to {new}." if backup.binary.exists() else None
+        moved = Moved(message or f"Installed Cortex {new} at {target}.", old, new)
+        self._incidents.record("update", moved.message)
+        return moved
+
+    async def undo_interrupted(self) -> bool:
+        """Call it with the lock held and no child. Says whether there was an update to undo."""
+        if not self._layout.update_plan.exists():
+            return False
+        await in_thread(self._undo)
+        self._incidents.record(
+            "update", "An interrupted update was undone: the binary and data are as before it.", bad=True
+        )
+        return True
+
+    def _get_ready(self, candidate: Path, staged: Path, target: Path) -> tuple[binary.Version | None, Backup]:
+        """All that can be done while the old one still serves."""
+        binaries, configured = self._runner.binaries, self._current.settings.cortex.binary_path
+        old = binaries.proven if binaries.is_swapped(target, configured) else target if target.is_file() else None
+        if staged != target:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            copy_file(candidate, staged, _mode_for(target))
+        binaries.stage(staged, target, configured)
+        version = None
+        with suppress(SupervisorError):
+            version = binaries.version(old) if old else None
+        return version, Backup.begin(self._layout, old)
+
+    async def _stop(self, old: binary.Version | None) -> tuple[Census, bool] | None:
+        """What the old one held after the drain, and whether that counts proofs; None if it was down."""
+        runner = self._runner
+        with_proofs = old is None or old >= STORES_PROOFS
+        before = None
+        try:
+            if link := await runner.quiesce(Phase.UPDATING, insist=True):
+                before = await take_census(link, with_proofs=with_proofs), with_proofs
+        except Refusal:
+            assert runner.link
+            self._gate.open(runner.link)
+            raise
+        except Failure:
+            pass  # One that does not answer is as good as down.
+        await runner.reap()
+        return before
+
+    async def _try(self, staged: Path, target: Path, backup: Backup, before: tuple[Census, bool] | None) -> None:
+        runner = self._runner
+        try:
+            await in_thread(_swap, staged, target)
+            link = await runner.start(target, mend_snapshot=not backup.binary.exists())
+            if before and (missing := (await take_census(link, with_proofs=before[1])).shortfall(before[0])):
+                raise StartFailed(f"came up with {missing}")
+            await in_thread(self._remove_plan)
+        except (StartFailed, Unfit, Failure, OSError) as error:
+            version = runner.version
+            ended = await runner.reap(kill_after=0)
+            await in_thread(self._undo)
+            what = f"Cortex {version} {error}" if isinstance(error, StartFailed) else str(error)
+            output = ["Its last output:", *ended.output] if ended and ended.output else []
+            raise SupervisorError("\n".join([f"The update was rolled back: {what}.", *output])) from error
+        runner.serve()
+        await in_thread(runner.binaries.prove, target)
+
+    def _write_plan(self, backup: Backup, target: Path) -> None:
+        write_record(self._layout.update_plan, {"backup": backup.folder.name, "target": str(target)})
+
+    def _remove_plan(self) -> None:
+        self._layout.update_plan.unlink()
+        sync(self._layout.ours)
+
+    def _undo(self) -> None:
+        layout = self._layout
+        try:
+            match read_record(layout.update_plan):
+                case {"backup": str(name), "target": str(path)}:
+                    backup, target = Backup(layout, layout.backups / name), Path(path)
+                    backup.restore_data()
+                    layout.trial_snapshot.unlink(missing_ok=True)
+                    if backup.binary.exists():
+                        copy_file(backup.binary, target, _mode_for(target))
+                    else:
+                        target.unlink(missing_ok=True)
+            self._remove_plan()
+        except OSError as error:
+            raise SupervisorError(
+                f"cannot undo the update: {error}. The old binary and data are in {layout.backups}. Mend the cause "
+                f"and run `restart`; or restore them yourself and remove {layout.update_plan}"
+            ) from error
+
+    def _clean_up(self, staged: Path | None, backup: Backup | None) -> None:
+        with suppress(OSError):
+            self._runner.binaries.unstage()
+            if staged:
+                staged.unlink(missing_ok=True)
+        if not self._layout.update_plan.exists():
+            keep = self._current.settings.supervisor.update.keep_backups
+            prune(self._layout, keep, backup.folder if backup else None)
+
+
+def _mode_for(target: Path) -> int:
+    return stat.S_IMODE(target.stat().st_mode) | stat.S_IXUSR if target.is_file() else 0o755
+
+
+def _swap(staged: Path, target: Path) -> None:
+    staged.replace(target)
+    sync(target.parent)
