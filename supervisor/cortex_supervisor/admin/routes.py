@@ -1,0 +1,66 @@
+"""Which of our routes there are, and which need the token."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from cortex_supervisor.admin.control import BadRequest, Control
+from cortex_supervisor.admin.report import Report
+from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.journal.database import JournalError
+from cortex_supervisor.policy.verdict import Status
+from cortex_supervisor.proxy.traffic import Traffic
+
+Handler = Callable[[Request], Awaitable[Answer]]
+
+
+class Admin:
+    def __init__(self, report: Report, traffic: Traffic, control: Control, token: str) -> None:
+        self._report = report
+        self._authorization = f"Bearer {token}".encode()
+        self._open: dict[tuple[str, str], Handler] = {
+            ("GET", "/health"): self._health,
+            ("GET", "/_supervisor/health"): self._health,
+            ("GET", "/_supervisor/status"): self._status,
+        }
+        self._guarded: dict[tuple[str, str], Handler] = {
+            ("POST", "/_supervisor/restart"): control.restart,
+            ("POST", "/_supervisor/stop"): control.stop,
+            ("POST", "/_supervisor/reload"): control.reload,
+            ("POST", "/_supervisor/update"): control.update,
+            ("GET", "/_supervisor/logs"): control.logs,
+            ("GET", "/_supervisor/queue"): control.show_queue,
+            ("POST", "/_supervisor/queue/retry"): control.retry,
+            ("POST", "/_supervisor/queue/drop"): control.drop,
+        }
+
+    async def answer(self, incoming: web.BaseRequest, request: Request) -> Answer | web.StreamResponse:
+        key = ("GET" if request.method == "HEAD" else request.method, request.path)
+        if handler := self._open.get(key):
+            return await handler(request)
+        if (handler := self._guarded.get(key)) is None:
+            return self._no_such_route(request)
+        given = incoming.headers.get("Authorization", "").encode(errors="replace")
+        if not hmac.compare_digest(given, self._authorization):
+            message = "This route needs `Authorization: Bearer` with the token in <dataDir>/supervisor/daemon.json."
+            return Answer.error(401, "AUTH_ERROR", message).with_header("WWW-Authenticate", "Bearer")
+        try:
+            return await handler(request)
+        except BadRequest as error:
+            return Answer.error(400, "INVALID_INPUT", str(error))
+        except (SupervisorError, JournalError) as error:
+            return Answer.error(409, "NOT_DONE", str(error))
+
+    def _no_such_route(self, request: Request) -> Answer:
+        if methods := [method for method, path in (*self._open, *self._guarded) if path == request.path]:
+            return Answer.error(405, "METHOD_NOT_ALLOWED", f"Use {methods[0]}.").with_header("Allow", methods[0])
+        return Answer.error(404, "NOT_FOUND", "The supervisor has no such route. Try /_supervisor/status.")
+
+    async def _health(self, request: Request) -> Answer:
+        health = self._report.health()
+        return Answer.of(503 if health["status"] is Status.UNHEALTHY else 200, health)
+
+    async def _status(self, request: Request) -> Answer:
+        return Answer.of(200, await self._report.status())

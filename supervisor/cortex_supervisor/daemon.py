@@ -1,0 +1,224 @@
+"""The daemon: wiring, signals, and what it tells systemd."""
+
+import asyncio
+import gc
+import os
+import resource
+import secrets
+import signal
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+import uvloop
+
+from cortex_supervisor import __version__, systemd
+from cortex_supervisor.admin.control import Control
+from cortex_supervisor.admin.report import Report
+from cortex_supervisor.admin.routes import Admin
+from cortex_supervisor.core import Core
+from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.errors import ConfigurationError, SupervisorError
+from cortex_supervisor.files import write_record
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.logs import Logbook
+from cortex_supervisor.process.checks import Checks
+from cortex_supervisor.process.front import Front
+from cortex_supervisor.process.lock import sole_supervisor
+from cortex_supervisor.proxy.proxy import Proxy
+from cortex_supervisor.proxy.server import Server
+from cortex_supervisor.proxy.traffic import Traffic
+from cortex_supervisor.settings.changes import Reload, apply_reload
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.load import Loaded, load
+from cortex_supervisor.waiting import cancel
+
+log = structlog.get_logger()
+
+READY_SECONDS = 3.0
+"""How long dependants are kept waiting for Cortex before they start without it."""
+HANDOVER_SECONDS = 0.5
+_MOST_DESCRIPTORS = 10240  # The most that macOS grants.
+
+
+def run(
+    config: Path | None,
+    flags: Mapping[str, object],
+    *,
+    log_file: Path | None = None,
+    on_ready: Callable[[str], None] | None = None,
+) -> None:
+    """Blocks until a clean stop. Raises SupervisorError if it cannot start."""
+    inherited = systemd.inherited_sockets()
+    loaded = load(config, flags)
+    layout = Layout(loaded.settings.cortex.data_dir)
+
+    async def main() -> None:
+        await Daemon(loaded, lambda: load(config, flags), logbook, inherited).run(on_ready)
+
+    with sole_supervisor(layout):
+        logbook = Logbook(loaded.settings.supervisor.log, log_file)
+        _allow_descriptors(2 * loaded.settings.supervisor.limits.connections + 1024)
+        layout.contact.unlink(missing_ok=True)
+        try:
+            uvloop.run(main())
+        finally:
+            layout.contact.unlink(missing_ok=True)
+
+
+class Daemon:
+    def __init__(
+        self, loaded: Loaded, load_again: Callable[[], Loaded], logbook: Logbook, inherited: Sequence[socket.socket]
+    ) -> None:
+        settings = loaded.settings
+        self._current = current = Current(settings, loaded.secrets_dir)
+        self._layout = layout = Layout(settings.cortex.data_dir)
+        self._load_again = load_again
+        self._logbook = logbook
+        self._activated = bool(inherited)
+        self._token = secrets.token_urlsafe(32)
+        self._stop_requested = asyncio.Event()
+        self._reload_requested = asyncio.Event()
+        self._reloading = asyncio.Lock()
+        logbook.conceal([self._token])
+        self._take_note_of(loaded)
+
+        self._front = Front(settings, self._listen, inherited)
+        self._core = core = Core(current, layout, self._front, logbook)
+        self._checks = Checks(settings.supervisor.checks, core.incidents)
+        self._report = report = Report(
+            current=current,
+            layout=layout,
+            gate=core.gate,
+            front=self._front,
+            journal=core.journal,
+            queue=core.queue,
+            runner=core.runner,
+            lifecycle=core.lifecycle,
+            checks=self._checks,
+            incidents=core.incidents,
+        )
+        traffic = Traffic()
+        control = Control(core.lifecycle, core.queue, logbook, self._request_stop, self._reload, lambda: core.gate.shut)
+        proxy = Proxy(current, core.gate, core.journal, traffic, self._shared_probe, report.verdict)
+        self._server = Server(current, proxy, Admin(report, traffic, control, self._token).answer, traffic)
+
+    async def run(self, on_ready: Callable[[str], None] | None) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._request_stop)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
+        gc.freeze()  # What start-up made lives for ever, so the collector need not keep looking at it.
+
+        async with self._core.running() as tasks:
+            tasks.create_task(self._checks.run())
+            tasks.create_task(self._reload_on_signal())
+            if systemd.is_listening():
+                tasks.create_task(self._keep_systemd_informed())
+            opening = tasks.create_task(self._core.ownership.open_front())
+            stopping = tasks.create_task(self._stop_requested.wait())
+            await asyncio.wait([opening, stopping], return_when=asyncio.FIRST_COMPLETED)
+            await cancel(opening)
+            if not stopping.done():
+                supervising = tasks.create_task(self._core.lifecycle.run())
+                announcing = tasks.create_task(self._announce(on_ready))
+                await stopping
+                await cancel(announcing)
+                await self._stop(supervising)
+
+    async def _announce(self, on_ready: Callable[[str], None] | None) -> None:
+        await self._core.lifecycle.settled(READY_SECONDS)
+        self._report.ready = True
+        systemd.notify(READY=1, STATUS=self._status_line())
+        if on_ready:
+            on_ready(self._front.url)
+
+    async def _stop(self, supervising: "asyncio.Task[None]") -> None:
+        gate, server = self._core.gate, self._server
+        log.info("stopping")
+        systemd.notify(STOPPING=1)
+        if self._activated:
+            await server.hand_over(HANDOVER_SECONDS)
+        await self._core.lifecycle.stop()
+        await supervising
+        gate.shut = True
+        gate.changes.notify()
+        await server.close(timeout=2.0)
+        log.info("stopped", pending=self._core.journal.pending)
+
+    def _request_stop(self) -> None:
+        self._report.stopping = True
+        self._stop_requested.set()
+
+    async def _listen(self, sockets: Sequence[socket.socket]) -> None:
+        for listener in sockets:
+            await self._server.listen(listener)
+        log.info("listening", url=self._front.url, version=__version__)
+        contact = {"pid": os.getpid(), "url": self._front.url, "token": self._token}
+        try:
+            write_record(self._layout.contact, contact, durable=False)
+        except OSError as error:
+            log.error("cannot write the contact file, so commands will not find us", error=error.strerror)
+
+    async def _shared_probe(self) -> Answer | None:
+        prober = self._core.runner.prober
+        return await prober.answer_for_clients() if prober else None
+
+    async def _reload(self) -> Reload:
+        async with self._reloading:
+            try:
+                loaded = await asyncio.to_thread(self._load_again)
+            except ConfigurationError as error:
+                log.error("the settings were not reloaded; the old ones stay", error=str(error))
+                raise SupervisorError(f"{error}\nThe old settings stay in force.") from error
+            reload = apply_reload(self._current.settings, loaded.settings)
+            self._current.settings = settings = reload.settings
+            self._take_note_of(loaded)
+            self._logbook.set_level(settings.supervisor.log)
+            self._core.gate.configure(settings.cortex.resilience)
+            self._checks.configure(settings.supervisor.checks)
+        log.info("settings reloaded", changed=reload.changed)
+        for keys, what in ((reload.need_daemon_restart, "the supervisor"), (reload.need_cortex_restart, "Cortex")):
+            if keys:
+                log.warning(f"some settings take effect only when {what} is restarted", keys=keys)
+        return reload
+
+    async def _reload_on_signal(self) -> None:
+        while True:
+            await self._reload_requested.wait()
+            self._reload_requested.clear()
+            with suppress(SupervisorError):
+                await self._reload()
+
+    def _take_note_of(self, loaded: Loaded) -> None:
+        self._logbook.conceal(loaded.secrets())
+        for note in loaded.notes:
+            log.warning("settings", note=note)
+
+    async def _keep_systemd_informed(self) -> None:
+        """From the event loop, so the watchdog fires if that is stuck, and whatever becomes of Cortex."""
+        watchdog = systemd.watchdog_seconds()
+        told = ""
+        while True:
+            fields: dict[str, object] = {"WATCHDOG": 1} if watchdog else {}
+            if (line := self._status_line()) != told:
+                fields["STATUS"] = told = line
+            if self._report.stopping:
+                fields["EXTEND_TIMEOUT_USEC"] = 10_000_000
+            if fields:
+                systemd.notify(**fields)
+            await asyncio.sleep(min(1.0, watchdog or 1.0))
+
+    def _status_line(self) -> str:
+        status, reasons = self._report.verdict()
+        return f"{status}: {reasons[0].message}" if reasons else status
+
+
+def _allow_descriptors(wanted: int) -> None:
+    """Each client connection may need one to Cortex too, and Cortex inherits the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = min(wanted, _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard)
+    if soft != resource.RLIM_INFINITY and soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

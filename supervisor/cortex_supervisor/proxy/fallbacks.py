@@ -1,0 +1,53 @@
+"""What a client gets when Cortex has given no usable answer."""
+
+import math
+
+from cortex_supervisor.cortex.empty import empty_result, skipped_result
+from cortex_supervisor.cortex.gate import Gate
+from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.cortex.routes import Kind
+from cortex_supervisor.proxy.call import Call
+
+UNAVAILABLE = "unavailable"
+
+
+async def fall_back(call: Call, gate: Gate) -> Answer:
+    """Raises Refused for a body that Cortex would refuse, and JournalError for a write that cannot be kept."""
+    answer = await _substitute(call, gate)
+    if answer is None:
+        await call.ticket.give_up()
+    return answer or _error(call, gate)
+
+
+async def _substitute(call: Call, gate: Gate) -> Answer | None:
+    route, request = call.ticket.route, call.ticket.request
+    if call.retries.suspect or call.client.has_left() or call.wants_the_truth:
+        return None
+    throttled = call.last_fault is not None and call.last_fault.status == 429
+    if route.kind is Kind.READ:
+        # Being asked to slow down is an answer.
+        result = None if throttled else empty_result(route, request, call.settings.cortex.p2p)
+        return None if result is None else Answer.of(200, result, "empty")
+    if (call.unsettled and not route.repeatable) or (throttled and call.client.remote):
+        return None
+    if not throttled and (result := skipped_result(route, request)) is not None:
+        return Answer.of(200, result, "skipped")
+    # A daemon that is leaving makes no new promise: all that it acknowledged is then in Cortex's own files.
+    return None if gate.final else await call.ticket.queue(call.retries.deaths)
+
+
+def _error(call: Call, gate: Gate) -> Answer:
+    route = call.ticket.route
+    if call.retries.suspect:
+        message = f"Cortex died {call.retries.deaths} times with this request in flight, so it is not sent again."
+        return Answer.error(502, "SUSPECT_REQUEST", message, UNAVAILABLE)
+    in_doubt = route.kind is not Kind.READ and call.retries.may_have_arrived
+    if call.last_fault and call.last_fault.status != 429:
+        return call.last_fault._replace(fallback=UNAVAILABLE)
+    if in_doubt:
+        message = f"The request was sent to Cortex and may have taken effect: {call.problem}. Check before you resend."
+        return Answer.error(504, "OUTCOME_UNKNOWN", message, UNAVAILABLE)
+    if call.last_fault:
+        return call.last_fault
+    answer = Answer.error(503, "CORTEX_UNAVAILABLE", f"Cortex is unavailable: {call.problem}.", UNAVAILABLE)
+    return answer.with_header("Retry-After", max(1, math.ceil(gate.breakers[route.feature].seconds_until_trial)))

@@ -1,0 +1,100 @@
+"""Everything that a client asks of Cortex comes through here."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from cortex_supervisor.cortex.bodies import Refused, snapshot_hazard
+from cortex_supervisor.cortex.gate import Gate
+from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.routes import API, Kind, Route, lookup
+from cortex_supervisor.journal.database import JournalError
+from cortex_supervisor.journal.journal import Journal
+from cortex_supervisor.journal.tickets import LARGEST_PARSED_INLINE
+from cortex_supervisor.policy.retry import Retries
+from cortex_supervisor.policy.verdict import Status, Verdict
+from cortex_supervisor.proxy.call import Call, Client
+from cortex_supervisor.proxy.fallbacks import UNAVAILABLE, fall_back
+from cortex_supervisor.proxy.forwarding import Forwarder
+from cortex_supervisor.proxy.traffic import Traffic
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.waiting import Hold
+
+_HEALTH = lookup("GET", f"{API}/health")
+
+
+class Proxy:
+    def __init__(
+        self,
+        current: Current,
+        gate: Gate,
+        journal: Journal,
+        traffic: Traffic,
+        shared_probe: Callable[[], Awaitable[Answer | None]],
+        verdict: Callable[[], Verdict],
+    ) -> None:
+        self._current = current
+        self._gate = gate
+        self._journal = journal
+        self._traffic = traffic
+        self._shared_probe = shared_probe
+        self._verdict = verdict
+        self._forwarder = Forwarder(gate, traffic)
+
+    async def answer(self, request: Request, client: Client) -> Answer:
+        started = time.monotonic()
+        route = lookup(request.method, request.path)
+        if route is _HEALTH:
+            answer = await self._health()
+        elif route.kind is Kind.REMEMBER and (hazard := await _hazard(request)):
+            answer = Answer.error(422, "VALIDATION_ERROR", f"Validation failed: {hazard}")
+        else:
+            answer = await self._pass_on(route, request, client)
+        # A 500 that is no fallback is one that the client caused, such as its own duplicate.
+        clients_fault = answer.status == 500 and not answer.fallback
+        self._traffic.features[route.feature].count(answer, time.monotonic() - started, clients_fault=clients_fault)
+        return answer
+
+    async def _pass_on(self, route: Route, request: Request, client: Client) -> Answer:
+        settings = self._current.settings
+        resilience, supervisor = settings.cortex.resilience, settings.supervisor
+        repeatable = route.repeatable or supervisor.retry_unsafe_writes
+        retries = Retries(resilience.max_retries, resilience.retry_delay_ms / 1000, repeatable)
+        ticket = self._journal.ticket(route, request)
+        call = Call(ticket, client, settings, Hold(supervisor.hold_ms / 1000), retries)
+        try:
+            return await self._forwarder.forward(call) or await fall_back(call, self._gate)
+        except Refused as refused:
+            await ticket.give_up()
+            return Answer.error(refused.status, refused.code, refused.message)
+        except JournalError as error:
+            await ticket.give_up()
+            message = f"The write was not accepted: {error}. See `cortex-supervisor status`."
+            return Answer.error(507, error.code, message, UNAVAILABLE)
+        finally:
+            ticket.close()
+
+    async def _health(self) -> Answer:
+        """Always an answer of Cortex's or a 200: Mayros locks itself out for 30 s after a few 5xx."""
+        gate = self._gate
+        hold = Hold(self._current.settings.supervisor.hold_ms / 1000)
+        while True:
+            await hold.until(gate.changes, lambda: gate.link or not gate.worth_waiting)
+            link = gate.link
+            if link and (answer := await self._shared_probe()):
+                return answer
+            if link is None or not await link.is_dead():
+                break
+        status, reasons = self._verdict()
+        document: dict[str, object] = {
+            "status": Status.DEGRADED if status is Status.HEALTHY else status,
+            "components": {},
+            "reasons": [reason._asdict() for reason in reasons],
+        }
+        return Answer.of(200, document, UNAVAILABLE)
+
+
+async def _hazard(request: Request) -> str | None:
+    if len(request.body) > LARGEST_PARSED_INLINE:
+        return await asyncio.to_thread(snapshot_hazard, request.content_type, request.body)
+    return snapshot_hazard(request.content_type, request.body)

@@ -1,0 +1,39 @@
+"""Talking to systemd. Without it, all of this does nothing."""
+
+import os
+import socket
+from contextlib import suppress
+
+from cortex_supervisor.errors import ConfigurationError
+
+_FIRST_DESCRIPTOR = 3
+
+
+def notify(**fields: object) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        message = "\n".join(f"{name}={' '.join(str(value).split())}" for name, value in fields.items())
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.setblocking(False)
+            channel.sendto(message.encode(errors="replace"), f"\0{address[1:]}" if address[0] == "@" else address)
+
+
+def is_listening() -> bool:
+    return "NOTIFY_SOCKET" in os.environ
+
+
+def watchdog_seconds() -> float | None:
+    """How often the watchdog wants to hear from us."""
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    meant_for_us = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+    return int(microseconds) / 2e6 if meant_for_us and microseconds.isdecimal() and int(microseconds) else None
+
+
+def inherited_sockets() -> list[socket.socket]:
+    if os.environ.get("LISTEN_PID") != str(os.getpid()):
+        return []
+    sockets = [socket.socket(fileno=_FIRST_DESCRIPTOR + n) for n in range(int(os.environ.get("LISTEN_FDS", "0")))]
+    for inherited in sockets:
+        inherited.set_inheritable(False)
+        if inherited.type != socket.SOCK_STREAM or inherited.family not in (socket.AF_INET, socket.AF_INET6):
+            raise ConfigurationError("cannot use the socket from systemd: it is not TCP. Set ListenStream=HOST:PORT.")
+    return sockets
