@@ -21,7 +21,6 @@ SYSTEM_UNITS = Path("/etc/systemd/system")
 _POLL = 0.05
 _BETWEEN_STARTS = 1.0
 _PATH_VARIABLES = (
-    CONFIG_VARIABLE,
     f"{PREFIX}CORTEX__DATA_DIR",
     f"{PREFIX}CORTEX__BINARY_PATH",
     "MAYROS_HOME",
@@ -122,8 +121,8 @@ def _start_detached(config: str | os.PathLike[str] | None, layout: Layout, deadl
     import subprocess
 
     command = [sys.executable, "-P", "-m", "cortex_supervisor.cli.detached", str(layout.data)]
-    if config is not None:
-        command.append(str(absolute(os.fspath(config))))
+    if named := config or os.environ.get(CONFIG_VARIABLE):
+        command.append(str(absolute(os.fspath(named))))
     with layout.log.open("a+b") as log, selectors.DefaultSelector() as selector:
         logged = log.tell()
         # This process forks and exits at once, so leaving the block reaps it and the daemon is no child of ours.

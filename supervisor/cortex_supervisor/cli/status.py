@@ -92,4 +92,5 @@ def _daemon(document: client.Status) -> str:
 
 def _incident(incident: client.Incident) -> str:
     headline = incident["message"].partition("\n")[0]
-    return f"{duration(time.time() - incident['at']):>7} ago  {headline}"
+    age = f"{duration(time.time() - incident['at'])} ago"
+    return f"{age:10}  {headline}"

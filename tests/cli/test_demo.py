@@ -1,0 +1,56 @@
+import os
+import re
+import signal
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support.binaries import real_cortex
+from tests.support.daemon import COMMAND
+
+
+def processes_naming(folder):
+    return [one for one in psutil.process_iter(["cmdline"]) if f"{folder}/" in " ".join(one.info["cmdline"] or ())]
+
+
+@pytest.mark.parametrize(("kind", "ending"), [("a stand-in", signal.SIGINT), ("the real Cortex", signal.SIGTERM)])
+def test_what_the_demo_prints_works_when_pasted_and_nothing_is_left(own_home, tmp_path, monkeypatch, kind, ending):
+    mayros, scratch = own_home / ".mayros", tmp_path / "it's scratch"
+    (mayros / "bin").mkdir(parents=True)
+    scratch.mkdir()
+    if kind == "the real Cortex":
+        (mayros / "bin" / "aingle-cortex").symlink_to(real_cortex())
+    # Each of these would stop the demo, or send its status command elsewhere, if it were read.
+    (mayros / "cortex-supervisor.json5").write_text("not JSON")
+    (mayros / "mayros.json").write_text("{plugins: {entries: {'memory-semantic': {config: {cortex: {p2p: 5}}}}}}")
+    monkeypatch.setenv("CORTEX_SUPERVISOR_CORTEX__DATA_DIR", str(mayros / "data"))
+    before = sorted(own_home.rglob("*"))
+
+    environment = os.environ | {"TMPDIR": str(scratch), "PATH": os.defpath}
+    demo = subprocess.Popen([COMMAND, "demo"], stdout=subprocess.PIPE, text=True, env=environment)
+    try:
+        text = ""
+        while "Ctrl-C" not in text:
+            line = demo.stdout.readline()
+            assert line, text
+            text += line
+        assert f"demo on {kind}" in text
+        written, _, read, status = (
+            subprocess.check_output(line, shell=True, text=True) for line in text.splitlines() if line.startswith("  ")
+        )
+        assert "blue" in written
+        assert "blue" in read
+        assert "1 restart" in status
+        assert re.search(r"http://[\d.:]+", status)[0] + "/_supervisor/" in text
+        demo.send_signal(ending)
+        assert demo.wait() == 0
+        assert (processes_naming(scratch), list(scratch.iterdir())) == ([], [])
+        assert sorted(own_home.rglob("*")) == before
+    finally:
+        demo.kill()
+        for process in processes_naming(scratch):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        demo.communicate()

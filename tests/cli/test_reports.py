@@ -1,0 +1,94 @@
+import json
+import os
+import time
+
+import pytest
+
+NASTY = "a\x1b]0;title\x07\r\n\x9b2J\u202e\ud800z"
+
+
+def test_status_is_aligned_with_the_most_important_first(invoke, scripted):
+    scripted.status.update(
+        status="degraded",
+        reasons=[{"message": "embeddings: connection refused."}, {"message": "Writes wait."}],
+        breakers={"graph": "closed", "memory": "open"},
+        checks=[{"name": "embeddings", "critical": False, "passing": False, "error": "connection refused"}],
+        incidents=[{"at": time.time() - 630, "message": "Older."}, {"at": time.time() - 210, "message": "Newer."}],
+    )
+    scripted.status["journal"].update(pending=1200, rejected=1, oldestSeconds=12.3)
+    assert invoke("status").stdout.splitlines() == [
+        "status     degraded",
+        "           embeddings: connection refused.",
+        "           Writes wait.",
+        "cortex     running, version 0.9.1, PID 4107, up 3 min, 42.0 MiB, 1 restart",
+        "writes     1,200 waiting (the oldest for 12 s), 1 rejected",
+        "breakers   memory open",
+        "checks     embeddings: failing",
+        f"daemon     {scripted.url}, version 0.1.0, PID {os.getpid()}, up 2 h",
+        "incidents  3 min ago   Newer.",
+        "           10 min ago  Older.",
+    ]
+    assert json.loads(invoke("status", "--json").stdout) == scripted.status
+
+
+def test_status_has_colour_only_on_a_terminal_that_wants_it(invoke, scripted):
+    assert "\x1b[32mhealthy" in invoke("status", color=True).stdout
+    assert "\x1b" not in invoke("status").stdout
+    assert "\x1b" not in invoke("status", color=True, env={"NO_COLOR": "1"}).stdout
+
+
+@pytest.mark.parametrize("command", ["status", "logs", "queue list", "healthcheck"])
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_control_characters_never_reach_the_terminal(invoke, scripted, command, options):
+    scripted.status.update(reasons=[{"message": NASTY}], incidents=[{"at": 0, "message": NASTY}])
+    scripted.status["cortex"].update(state="failed", version=NASTY, lastExit={"description": NASTY, "output": [NASTY]})
+    entry = {"n": 1, "level": "info"} | dict.fromkeys(["timestamp", "event", "line", "exception", NASTY], NASTY)
+    scripted.answers["/_supervisor/logs"] = (200, {"entries": [entry]})
+    write = {"id": 1, "state": "rejected", "acceptedAt": 0} | dict.fromkeys(
+        ["method", "target", "body", "error"], NASTY
+    )
+    scripted.answers["/_supervisor/queue"] = (200, {"pending": 0, "rejected": 1, "writes": [write]})
+    text = invoke(*command.split(), *options, color=True, env={"NO_COLOR": "1"}).stdout
+    assert "]0;title" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_with_no_daemon_logs_shows_the_end_of_the_file(invoke, default_layout):
+    entry = {"timestamp": "2026-01-02T03:04:05Z", "level": "warning", "event": "cortex", "line": "hello", "pid": 7}
+    default_layout.log.write_bytes(b"too old\n" + json.dumps(entry).encode() + b"\nnot JSON \xff\n")
+    result = invoke("logs", "-n", 2)
+    first, second = result.stdout.splitlines()
+    assert first.endswith(":05 warning cortex: hello pid=7")
+    assert second == "not JSON \ufffd"
+    assert "No daemon is running" in result.stderr
+    assert json.loads(invoke("logs", "-n", 2, "--json").stdout.splitlines()[0]) == entry
+
+
+@pytest.mark.parametrize(
+    ("arguments", "route", "selection"),
+    [
+        ("retry", "retry", {"all": "rejected"}),
+        ("retry 4 3 4", "retry", {"ids": [3, 4]}),
+        ("drop 3 4", "drop", {"ids": [3, 4]}),
+        ("drop --rejected", "drop", {"all": "rejected"}),
+        ("drop --pending", "drop", {"all": "pending"}),
+    ],
+)
+def test_queue_changes_what_was_named(invoke, scripted, arguments, route, selection):
+    scripted.answers[f"/_supervisor/queue/{route}"] = (200, {"count": 2})
+    result = invoke("queue", *arguments.split())
+    assert result.exit_code == 0
+    assert "2 writes" in result.stdout
+    assert scripted.requests[-1] == (f"/_supervisor/queue/{route}", "Bearer the-token", selection)
+
+
+def test_queue_fails_when_an_id_matches_nothing(invoke, scripted):
+    scripted.answers["/_supervisor/queue/drop"] = (200, {"count": 1})
+    result = invoke("queue", "drop", 3, 4)
+    assert (result.exit_code, result.stdout) == (1, "Dropped 1 write.\n")
+    assert "1 ID matched no" in result.stderr
+
+
+@pytest.mark.parametrize("arguments", ["queue --config missing.json5 list", "queue list --config missing.json5"])
+def test_queue_takes_config_after_either_word(invoke, arguments):
+    assert "missing.json5: no such file" in invoke(*arguments.split()).stderr
