@@ -36,6 +36,8 @@ T = TypeVar("T")
 
 LOOK_SECONDS = 0.5
 """How often to look for a Cortex or a binary that is missing."""
+START_PATIENCE = 10.0
+"""How long an update waits for a starting Cortex, whose contents it would like to verify against."""
 SWAP_SECONDS = 1.0
 SWAP_RETRY_SECONDS = 300.0
 
@@ -98,6 +100,7 @@ class Lifecycle:
 
     async def update(self, candidate: Path) -> Moved:
         await self._updater.check(candidate)
+        await self.settled(START_PATIENCE)
         try:
             return await self._order(lambda: self._move(candidate))
         finally:
@@ -236,6 +239,8 @@ class Lifecycle:
             return
 
         async def work() -> None:
+            if not self._runner.binaries.may_be_swapped(path, self._current.settings.cortex.binary_path):
+                return  # An update got there first.
             self._swap_tried = (signature(path), time.monotonic())
             log.info("the binary has been replaced", path=str(path))
             try:
@@ -253,7 +258,9 @@ class Lifecycle:
         self._refuse_if_attached("update")
         target = binary.install_path(self._current.settings.cortex.binary_path)
         try:
-            if self._gate.phase is not Phase.RUNNING:
+            if self._gate.link is None:
+                if self._gate.phase is Phase.RUNNING:  # It has died this very moment.
+                    self._start_afresh()
                 await self._runner.reap()
                 match await self._ownership.decide(to_install=target):
                     case Wait(why):
