@@ -143,6 +143,10 @@ def test_update_installs_with_no_daemon_and_replaces_under_one(command, invoke, 
     assert refused.exit_code == 1
     assert f"its SHA-256 is {digest}" in refused.stderr
 
+    refused = invoke("update", folder / "releases" / "latest", "--config", project.config)
+    assert refused.exit_code == 1
+    assert "cannot run the new binary" in refused.stderr
+
     updated = command("update", "--latest")
     assert "(100%)" in updated.stderr
     assert "0.9.2" in updated.stdout

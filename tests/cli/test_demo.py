@@ -15,7 +15,10 @@ def processes_naming(folder):
     return [one for one in psutil.process_iter(["cmdline"]) if f"{folder}/" in " ".join(one.info["cmdline"] or ())]
 
 
-@pytest.mark.parametrize(("kind", "ending"), [("a stand-in", signal.SIGINT), ("the real Cortex", signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    [("a stand-in", signal.SIGINT), ("the real Cortex", signal.SIGTERM), ("the real Cortex", signal.SIGHUP)],
+)
 def test_what_the_demo_prints_works_when_pasted_and_nothing_is_left(own_home, tmp_path, monkeypatch, kind, ending):
     mayros, scratch = own_home / ".mayros", tmp_path / "it's scratch"
     (mayros / "bin").mkdir(parents=True)
@@ -29,7 +32,9 @@ def test_what_the_demo_prints_works_when_pasted_and_nothing_is_left(own_home, tm
     before = sorted(own_home.rglob("*"))
 
     environment = os.environ | {"TMPDIR": str(scratch), "PATH": os.defpath}
-    demo = subprocess.Popen([COMMAND, "demo"], stdout=subprocess.PIPE, text=True, env=environment)
+    patient = tmp_path / "patient.json5"
+    patient.write_text("{supervisor: {holdMs: 30000}, cortex: {dataDir: '~/not-this'}}")
+    demo = subprocess.Popen([COMMAND, "demo", "--config", patient], stdout=subprocess.PIPE, text=True, env=environment)
     try:
         text = ""
         while "Ctrl-C" not in text:

@@ -10,6 +10,7 @@ import pytest
 
 import cortex_supervisor
 from cortex_supervisor import client, launch
+from cortex_supervisor.process.lock import sole_supervisor
 from tests.support.daemon import COMMAND
 from tests.support.net import wait_until
 
@@ -101,6 +102,15 @@ def test_a_daemon_that_is_stopping_or_was_killed_is_replaced(project):
     wait_until(lambda: not daemons(project))
     assert cortex_supervisor.ensure(project.config) == project.url
     assert cortex_supervisor.status(project.config)["pid"] != second["pid"]
+
+
+def test_a_supervisor_that_holds_the_folder_without_serving_is_waited_out(project):
+    with ThreadPoolExecutor() as pool:
+        with sole_supervisor(project.layout):
+            url = pool.submit(cortex_supervisor.ensure, project.config)
+            wait_until(lambda: daemons(project))
+            wait_until(lambda: not daemons(project))
+        assert url.result() == project.url
 
 
 def test_a_daemon_that_is_not_ready_is_waited_for(scripted):

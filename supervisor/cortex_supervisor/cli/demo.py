@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import socket
 import sys
 from contextlib import ExitStack
@@ -40,7 +41,13 @@ def demo(config: Path | None) -> None:
         settings = folder / "settings.json5"
         settings.write_text(json.dumps(merge([wanted, _throwaway_settings(folder, binary)]), indent=2))
         say(f"Starting the demo on {which}.")
-        daemon.run(settings, {}, on_ready=lambda url: say(_things_to_try(url, settings, hidden)))
+
+        def announce(url: str) -> None:
+            # To the daemon SIGHUP means reload. Here it means that the terminal has closed.
+            signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+            say(_things_to_try(url, settings, hidden))
+
+        daemon.run(settings, {}, on_ready=announce)
     say("The demo has stopped, and its data is removed.")
 
 

@@ -45,10 +45,6 @@ def main(data: Path, config: Path | None = None) -> None:
         print(error, file=sys.stderr)
         report(error=str(error), exitCode=error.exit_code)
         sys.exit(error.exit_code)
-    except Exception:
-        # Closing the pipe sends the launcher to the log, so the traceback has to be there first.
-        sys.excepthook(*sys.exc_info())
-        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -60,11 +60,15 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
 
 def _install(config: Path | None, layout: Layout, candidate: Path) -> Any:
     say("Installing and verifying...", err=True)
-    if daemon := client.find(layout):
-        return daemon.post("update", {"candidate": str(candidate)})
-    from cortex_supervisor import offline
+    try:
+        if daemon := client.find(layout):
+            return daemon.post("update", {"candidate": str(candidate)})
+        from cortex_supervisor import offline
 
-    return offline.update(config, candidate)
+        return offline.update(config, candidate)
+    except SupervisorError as error:
+        # The user has never seen our copy, which is gone by the time that they read this.
+        raise type(error)(str(error).replace(str(candidate), "the new binary")) from None
 
 
 class _Progress:
