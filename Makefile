@@ -3,13 +3,17 @@ BIN := .venv/bin
 CORTEX_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cortex-supervisor/cortex
 export CORTEX_CACHE
 
-.PHONY: demo test lint cortex
+.PHONY: demo test lint cortex chaos
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$(CORTEX_CACHE)/0.9.1/bin:$$PATH" cortex-supervisor demo
 
 test: .venv/ready
 	$(BIN)/pytest -q -n 4
+
+# For example: make chaos FAULTS=500 SEED=1, or make chaos FLAGS='--bare --expect-loss'
+chaos: .venv/ready
+	$(BIN)/python -m tests.chaos $(FAULTS:%=--faults %) $(SECONDS:%=--seconds %) $(SEED:%=--seed %) $(FLAGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

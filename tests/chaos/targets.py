@@ -1,0 +1,258 @@
+"""What the faults strike: a supervised Cortex, or a bare one that is simply started again.
+
+A fault is a method that takes a random generator. It returns False if there was nothing to strike.
+"""
+
+import contextlib
+import shutil
+import signal
+import threading
+import time
+from collections import Counter
+from http.client import HTTPException
+from types import MappingProxyType
+
+import psutil
+
+from tests.support.binaries import BareCortex, real_cortex
+from tests.support.daemon import Daemon
+from tests.support.net import Http, wait_until
+
+PATIENCE = 90
+VERSION, PANICKING_VERSION = "0.9.1", "0.6.3"
+# So that there are snapshots, stale or half written, for a new Cortex to start from.
+_CORTEX_ARGUMENTS = ("--flush-interval", "1")
+# Limits so short that a pause of a second brings on 202s, 504s and open breakers.
+_CORTEX = {"resilience": {"timeoutMs": 700, "circuitResetMs": 200}}
+_SUPERVISOR = {
+    "holdMs": 150,
+    "extraArgs": _CORTEX_ARGUMENTS,
+    "restart": {"maxAttempts": 1_000_000, "backoffMs": 5, "stableMs": 100},
+    "health": {"intervalMs": 100, "timeoutMs": 500, "failures": 3},
+    "stop": {"drainMs": 3000, "killMs": 3000},
+}
+_LONGEST_FREEZE = 1.2
+
+
+class Supervised:
+    FAULTS = MappingProxyType(
+        {
+            "kill_child": 26,
+            "kill_daemon": 9,
+            "kill_both": 10,
+            "freeze_child": 8,
+            "freeze_child_for_good": 4,
+            "freeze_daemon": 5,
+            "freeze_both": 5,
+            "terminate_daemon": 6,
+            "restart": 9,
+            "update": 7,
+            "update_to_a_bad_binary": 5,
+            "kill_daemon_in_an_update": 6,
+        }
+    )
+
+    def __init__(self, folder):
+        self.problems = []
+        self.orders = Counter()
+        self._good, self._bad = real_cortex(VERSION), real_cortex(PANICKING_VERSION)
+        self._daemon = daemon = Daemon(folder, False, cortex=_CORTEX, supervisor=_SUPERVISOR)
+        daemon.binary.parent.mkdir()
+        shutil.copy(self._good, daemon.binary)
+        self.data = daemon.layout.data
+        self.http = Http(daemon.port, timeout=PATIENCE)
+        self._expected_exits = set()
+        self._ordering = []
+        self._rejected = set()
+
+    def start(self):
+        self._daemon.start()
+
+    def stop(self):
+        self._daemon.stop()
+
+    def close(self):
+        self._daemon.close()
+        if "Traceback" in self._daemon.log:
+            self.problems.append(f"there is a traceback in {self._daemon.log_path}")
+
+    def state(self):
+        """Also starts the daemon again if it has ended, as a service manager would."""
+        daemon = self._daemon
+        if (code := daemon.process.poll()) is not None:
+            if code not in self._expected_exits:
+                self.problems.append(f"the daemon exited with {code}:\n{daemon.log[-600:]}")
+            self._expected_exits = set()
+            daemon.spawn()
+        try:
+            status = daemon.status()
+            return "daemon stopping" if status["stopping"] else status["cortex"]["state"]
+        except (OSError, HTTPException, KeyError):
+            return "no daemon"
+
+    def wait_for_a_child(self):
+        wait_until(lambda: self.state() != "no daemon" and self._children(), timeout=PATIENCE, what="a child")
+
+    def wait_until_serving(self):
+        def serving():
+            if self.state() != "running" or self._expected_exits or any(each.is_alive() for each in self._ordering):
+                return False
+            return any(_is_awake(child) for child in self._children())
+
+        wait_until(serving, timeout=PATIENCE, what="Cortex to be served again")
+
+    def settle(self):
+        self.wait_until_serving()
+        status = self._daemon.wait_until_delivered(PATIENCE)
+        if status["cortex"]["version"] != VERSION or not status["cortex"]["owned"]:
+            self.problems.append(f"the daemon does not own a Cortex {VERSION}: {status['cortex']}")
+        for write in self._daemon.control("GET", "queue?limit=10000").json["writes"]:
+            if write["state"] == "rejected" and write["id"] not in self._rejected:
+                self._rejected.add(write["id"])
+                self.problems.append(f"an acknowledged write was rejected: {write}")
+
+    @property
+    def rejected(self):
+        return len(self._rejected)
+
+    def kill_child(self, random):
+        return _signal(self._children(), signal.SIGKILL)
+
+    def kill_daemon(self, random):
+        self._expected_exits.add(-signal.SIGKILL)
+        self._daemon.kill()
+        return True
+
+    def kill_both(self, random):
+        children = self._children()
+        # Frozen first, so that neither can react to the other's death.
+        _signal([*children, *self._daemons()], signal.SIGSTOP)
+        return (_signal(children, signal.SIGKILL) and self.kill_daemon(random)) or self._thaw()
+
+    def freeze_child(self, random):
+        return _freeze(self._children(), random)
+
+    def freeze_child_for_good(self, random):
+        return _signal(self._children(), signal.SIGSTOP)
+
+    def freeze_daemon(self, random):
+        return _freeze(self._daemons(), random)
+
+    def freeze_both(self, random):
+        children = self._children()
+        return bool(children) and _freeze([*children, *self._daemons()], random)
+
+    def terminate_daemon(self, random):
+        # It has no handler for the first moments of its start and the last of its exit.
+        self._expected_exits |= {0, -signal.SIGTERM}
+        return _signal(self._daemons(), signal.SIGTERM)
+
+    def restart(self, random):
+        return self._order("restart", "restart")
+
+    def update(self, random):
+        return self._order(f"update to {VERSION}", "update", {"candidate": str(self._good)})
+
+    def update_to_a_bad_binary(self, random):
+        return self._order(f"update to {PANICKING_VERSION}", "update", {"candidate": str(self._bad)})
+
+    def kill_daemon_in_an_update(self, random):
+        if not random.choice((self.update, self.update_to_a_bad_binary))(random):
+            return False
+        order = self._ordering[-1]
+        # Before the swap, or while there is a plan to undo.
+        reached = random.choice((lambda: self.state() == "updating", self._daemon.layout.update_plan.exists))
+        deadline = time.monotonic() + PATIENCE
+        while order.is_alive() and not reached() and time.monotonic() < deadline:
+            time.sleep(0.003)
+        time.sleep(random.uniform(0, 0.08))
+        return order.is_alive() and ((random.random() < 0.5 and self.kill_both(random)) or self.kill_daemon(random))
+
+    def _order(self, name, route, body=None):
+        """In the background, so that the next fault can strike in the middle of it."""
+
+        def send():
+            try:
+                done = self._daemon.control("POST", route, body).status == 200
+            except (OSError, HTTPException):
+                self.orders[f"{name}: cut off"] += 1
+            else:
+                self.orders[f"{name}: {'done' if done else 'failed'}"] += 1
+
+        if self.state() in ("no daemon", "daemon stopping"):
+            return False
+        self._ordering = [each for each in self._ordering if each.is_alive()]
+        self._ordering.append(threading.Thread(target=send, daemon=True))
+        self._ordering[-1].start()
+        return True
+
+    def _thaw(self):
+        _signal(self._daemons(), signal.SIGCONT)
+        return False
+
+    def _daemons(self):
+        return [psutil.Process(self._daemon.process.pid)]
+
+    def _children(self):
+        return self._daemon.children()
+
+
+class Bare:
+    FAULTS = MappingProxyType({"kill_child": 6, "freeze_child": 1, "restart": 2})
+    rejected = 0
+
+    def __init__(self, folder):
+        self.problems = []
+        self.orders = Counter()
+        self.data = folder / "data"
+        self._cortex = BareCortex(real_cortex(VERSION), self.data, args=_CORTEX_ARGUMENTS)
+        self.http = self._cortex.http
+
+    def start(self):
+        self._cortex.start()
+
+    def stop(self):
+        self._cortex.terminate()
+
+    def close(self):
+        self._cortex.kill()
+
+    def state(self):
+        if self._cortex.process.poll() is not None:
+            self.start()
+        return "running"
+
+    wait_for_a_child = wait_until_serving = settle = state
+
+    def kill_child(self, random):
+        self._cortex.kill()
+        return True
+
+    def freeze_child(self, random):
+        return _freeze([psutil.Process(self._cortex.pid)], random)
+
+    def restart(self, random):
+        self.stop()
+        return True
+
+
+def _signal(processes, number):
+    reached = False
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+            reached = True
+    return reached
+
+
+def _freeze(processes, random):
+    if reached := _signal(processes, signal.SIGSTOP):
+        time.sleep(_LONGEST_FREEZE * random.random() ** 2)
+        _signal(processes, signal.SIGCONT)
+    return reached
+
+
+def _is_awake(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+    return False
