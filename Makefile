@@ -3,7 +3,7 @@ BIN := .venv/bin
 CORTEX_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cortex-supervisor/cortex
 export CORTEX_CACHE
 
-.PHONY: demo test lint cortex chaos
+.PHONY: demo test lint cortex chaos test-systemd check-packaging
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$(CORTEX_CACHE)/0.9.1/bin:$$PATH" cortex-supervisor demo
@@ -14,6 +14,13 @@ test: .venv/ready
 # For example: make chaos FAULTS=500 SEED=1, or make chaos FLAGS='--bare --expect-loss'
 chaos: .venv/ready
 	$(BIN)/python -m tests.chaos $(FAULTS:%=--faults %) $(SECONDS:%=--seconds %) $(SEED:%=--seed %) $(FLAGS)
+
+# Boots a virtual machine, so it is not part of CI.
+test-systemd: .venv/ready
+	PYTHON=$(BIN)/python tools/test-systemd
+
+check-packaging:
+	PYTHON=$(PYTHON) tools/check-packaging
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -25,7 +25,9 @@ COMMANDS = {
     "reload": "control:reload",
     "update": "update:update",
     "queue": "queue:queue",
+    "doctor": "doctor:doctor",
     "config": "config:show_config",
+    "service": "service:service",
 }
 """For each command, in the order that help lists them: its module in this package, and its name there."""
 
