@@ -55,7 +55,7 @@ class Report:
                 checks=self.checks.results,
                 pending=journal.pending,
                 rejected=len(journal.rejected),
-                journal_full=journal.full,
+                journal_full=journal.room.full,
                 journal_error=journal.database.error,
                 flush_error=journal.triples.flush_error,
                 damaged_journals=self._set_aside("journal"),

@@ -1,8 +1,7 @@
 """Delivers one line's backlog, in order, without letting one bad write block the rest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import takewhile
 
 import structlog
@@ -26,25 +25,19 @@ PAGE_WRITES = 4000
 PAGE_BYTES = BODY_LIMIT - 64
 """So that a page always fits in one batch."""
 PATIENCE = 60.0
-_OVERTAKERS = 64
-
-
-@dataclass
-class _Batching:
-    singly_until: int = 0
-    """A batch with these writes failed, so they go one by one to find the cause."""
-    died_until: int = 0
+_MOST_PASSED = 256
 
 
 class Courier:
     def __init__(self, line: Line, gate: Gate, current: Current, reject: Callable[[Write, str], None]) -> None:
-        self.records: dict[int, Record] = {}
-        """Of the writes that have had trouble."""
         self._line = line
         self._gate = gate
         self._current = current
         self._reject = reject
-        self._batching = _Batching()
+        self._batch_size = PAGE_WRITES
+        """Halved by a batch that fails, and doubled by whatever succeeds."""
+        self._suspect_until = 0
+        """Cortex died under a batch that ended here, so these writes go one by one."""
 
     def sender(self, link: Link) -> Sender:
         return Sender(link, self._current.settings.cortex.resilience.timeout_ms / 1000, Hold(PATIENCE))
@@ -53,88 +46,104 @@ class Courier:
         line = self._line
         while not link.closed.is_set():
             await line.changes.until(lambda: line.backlog.has_before(line.first_live))
+            line.hurried = False
             try:
-                pause = await self._deliver(await self._load_page(), link)
+                pause = await self._deliver(
+                    await self._load(line.backlog.first(PAGE_WRITES, before=line.first_live)), link
+                )
             except JournalError:
                 pause = 1.0
-            line.stalled = pause > 0
+            line.stalled = pause > 0 and not line.hurried
             line.changes.notify()
             await line.changes.until(lambda: not line.stalled, pause)
             line.stalled = False
 
-    async def _load_page(self) -> list[Write]:
-        line = self._line
-        seqs = line.backlog.first(PAGE_WRITES, before=line.first_live)
+    async def _load(self, seqs: Sequence[int]) -> list[Write]:
+        database = self._line.database
         with suppress(JournalError):  # Triples can be delivered from a full disk.
-            await line.database.settle()
-        page = await line.database.load(seqs, PAGE_BYTES)
+            await database.settle()
+        page = await database.load(seqs, PAGE_BYTES)
         if seqs and not page:
-            line.backlog.discard(seqs[0])
+            self._line.abandon(seqs[0])
         return page
 
     async def _deliver(self, page: list[Write], link: Link) -> float:
         """Delivers as much of the page as it can, and says how long to pause."""
         await self._line.prepare(page)
         at = 0
-        while at < len(page):
+        while at < len(page) and not link.closed.is_set():
             await self._line.changes.until(lambda: not self._gate.frozen)
-            creates = self._creates_from(page, at)
-            batched = worth_a_batch(len(creates), one_lane=link.lanes.count == 1, scan_cost=link.scan_cost)
-            if batched and await self._send_batch(creates, link):
-                at += len(creates)
+            creates = self._creates_among(page[at : at + self._batch_size])
+            if not worth_a_batch(len(creates), one_lane=link.lanes.count == 1, scan_cost=link.scan_cost):
+                for write in creates or [page[at]]:
+                    if not await self._send(write, link):
+                        return await self._go_round(write, link)
+            elif not await self._send_batch(creates, link):
+                self._batch_size = len(creates) // 2
                 continue
-            for write in creates or [page[at]]:
-                if not await self._send(write, link):
-                    return await self._go_round(page[at:], link)
-                at += 1
+            at += len(creates) or 1
+            self._batch_size = min(PAGE_WRITES, 2 * self._batch_size)
         return 0.0
 
-    async def _go_round(self, page: list[Write], link: Link) -> float:
+    async def _go_round(self, head: Write, link: Link) -> float:
         """The head of the line has failed. Whether others succeed shows if the fault lies with it or with Cortex."""
-        head = page[0]
-        record = self.records.get(head.seq, Record())
+        record = self._line.records.get(head.seq, Record())
         breaker = self._gate.breakers[head.route.feature]
-        overtakers = list(self._overtakers(page)) if record.may_be_overtaken or breaker.refusing else []
-        if overtakers:
-            # Starting from a different one each time, in case several are bad.
-            start = record.failures % len(overtakers) if record.overtakers_failed else 0
-            for write in overtakers[start:]:
-                if not await self._send(write, link, as_witness=True):
-                    record.saw_another_fail()
-                    break
-                if write.route.kind is head.route.kind:
-                    record.saw_its_like_succeed()
-            else:
-                return 0.0
+        is_blocked = record.may_be_overtaken or breaker.refusing or self._line.is_behind_a_late_write(head)
+        if is_blocked and await self._overtake(head, record, link):
+            return 0.0
         first_delay = self._current.settings.cortex.resilience.retry_delay_ms / 1000
         return max(record.pause(first_delay), breaker.seconds_until_trial)
 
-    def _overtakers(self, page: list[Write]) -> Iterator[Write]:
-        passed = [page[0]]
-        found = 0
-        for write in page[1:]:
-            if write.seq not in self._line.backlog:
+    async def _overtake(self, head: Write, record: Record, link: Link) -> bool:
+        """Sends the writes that do not depend on any that they would pass. Says whether any got through."""
+        line = self._line
+        passed, failing, got_through = [head], set(), False
+        # Those that failed as witnesses before are passed over in turn, since several may be bad.
+        to_skip, record.witnesses_failed = record.witnesses_failed, 0
+        skipped = 0
+        for write in await self._behind(head):
+            kind = write.route.kind
+            if write.seq not in line.backlog:
                 continue
-            refused = self._gate.breakers[write.route.feature].refusing
-            blocked = refused or any(self._line.depend(earlier, write) for earlier in passed)
+            free = kind not in failing and not any(line.depend(earlier, write) for earlier in passed)
+            if free and kind is head.route.kind and skipped < to_skip:
+                skipped += 1
+            elif free and await self._send(write, link, as_witness=True):
+                got_through = True
+                if kind is head.route.kind:
+                    record.saw_its_like_succeed()
+                continue
+            elif free and not line.is_behind_a_late_write(write):
+                failing.add(kind)
+                if kind is head.route.kind:
+                    record.saw_its_like_fail(skipped + 1)
             passed.append(write)
-            if not blocked and not self._line.is_behind_a_late_write(write):
-                yield write
-                found += 1
-            if found == _OVERTAKERS or len(passed) > 4 * _OVERTAKERS:
-                return
+            if len(passed) > _MOST_PASSED:
+                break
+        return got_through
+
+    async def _behind(self, head: Write) -> list[Write]:
+        line = self._line
+        # Whatever depends on one event depends on all, so the head can stand for any number that wait with it.
+        stood_for = head.route.kind is Kind.EVENTS and self._gate.breakers[head.route.feature].refusing
+        rows = await line.database.read(
+            "SELECT seq FROM writes WHERE seq > ? AND seq < ? AND store = ? AND state = 'pending' AND kind != ? LIMIT ?",
+            *(head.seq, line.first_live, line.store, Kind.EVENTS if stood_for else "", 5 * PAGE_WRITES),
+        )
+        return await self._load([seq for (seq,) in rows if seq in line.backlog][:PAGE_WRITES])
 
     async def _send(self, write: Write, link: Link, *, as_witness: bool = False) -> bool:
         """Whether the write has left the backlog."""
         line = self._line
-        await line.changes.until(lambda: not self._gate.frozen and not line.is_behind_a_late_write(write))
+        await line.changes.until(lambda: not self._gate.frozen)
         if write.seq not in line.backlog:
             return True
-        record = self.records.get(write.seq) or Record(deaths=int(write.seq <= self._batching.died_until))
+        record = line.records.get(write.seq) or Record(deaths=int(write.seq <= self._suspect_until))
         if record.verdict:
             return self._give_up(write, record.verdict)
         breaker = self._gate.breakers[write.route.feature]
-        if (permit := breaker.admit()) is None:
+        if line.is_behind_a_late_write(write) or (permit := breaker.admit()) is None:
             return False
         success: bool | None = None
         sent = True
@@ -145,7 +154,7 @@ class Courier:
                 if not answer.ok and not was_already_done(write.route, answer):
                     return self._give_up(write, answer.describe())
                 line.delivered(write, link)
-                self.records.pop(write.seq, None)
+                line.records.pop(write.seq, None)
                 return True
             problem = answer.describe()
         except Throttled:
@@ -157,12 +166,12 @@ class Courier:
                 return False
         finally:
             # The head's own failures must not open a breaker for everyone: it may be one bad write.
-            breaker.report(permit, False if as_witness and not success and not link.closed.is_set() else success)
+            breaker.report(permit, False if as_witness and sent and not success and not link.fault else success)
             if not success and sent and link.fault:
                 record.deaths += 1
-                self.records[write.seq] = record
+                line.records[write.seq] = record
         record.failed(problem, sent=sent)
-        self.records[write.seq] = record
+        line.records[write.seq] = record
         log.warning("cannot deliver a queued write", write=write.seq, error=problem)
         return self._give_up(write, record.verdict) if record.verdict else False
 
@@ -176,26 +185,26 @@ class Courier:
                 self._gate.changes.notify()
 
     def _give_up(self, write: Write, why: str) -> bool:
-        self.records.pop(write.seq, None)
-        self._reject(write, why)
+        if write.seq in self._line.backlog:  # It may have been dropped while in flight.
+            self._reject(write, why)
         return True
 
-    def _creates_from(self, page: Sequence[Write], at: int) -> list[Write]:
-        """The creates from `at` on that could go as one batch."""
-        first = page[at]
-        if first.seq <= self._batching.singly_until or self._gate.breakers[first.route.feature].refusing:
+    def _creates_among(self, writes: Sequence[Write]) -> list[Write]:
+        """Those at the start that could go as one batch."""
+        line, first = self._line, writes[0]
+        if first.seq <= self._suspect_until or self._gate.breakers[first.route.feature].refusing:
             return []
 
         def fits(write: Write) -> bool:
             return (
                 write.route.kind is Kind.TRIPLE
                 and write.request.headers == first.request.headers
-                and write.seq not in self.records
-                and write.seq in self._line.backlog
-                and not self._line.is_behind_a_late_write(write)
+                and write.seq not in line.records
+                and write.seq in line.backlog
+                and not line.is_behind_a_late_write(write)
             )
 
-        return list(takewhile(fits, (page[index] for index in range(at, len(page)))))
+        return list(takewhile(fits, writes))
 
     async def _send_batch(self, writes: list[Write], link: Link) -> bool:
         body = b'{"triples":[%b]}' % b",".join([write.request.body for write in writes])
@@ -207,10 +216,8 @@ class Courier:
         except Failure:
             await link.is_dead()
         finally:
-            if not taken:
-                self._batching.singly_until = writes[-1].seq
-                if link.fault:
-                    self._batching.died_until = writes[-1].seq
+            if not taken and link.fault:
+                self._suspect_until = writes[-1].seq
         for write in writes if taken else ():
             self._line.delivered(write, link)
         return taken

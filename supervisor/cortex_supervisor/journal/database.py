@@ -32,10 +32,6 @@ class JournalError(Exception):
     code = "JOURNAL_UNWRITABLE"
 
 
-class JournalFull(JournalError):
-    code = "JOURNAL_FULL"
-
-
 def listing(values: Iterable[object]) -> str:
     return json.dumps(list(values))
 

@@ -14,10 +14,11 @@ from cortex_supervisor.cortex.routes import Kind, Route, Store, id_in
 from cortex_supervisor.incidents import Incidents, counted
 from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.courier import Courier
-from cortex_supervisor.journal.database import Database, JournalError, JournalFull
+from cortex_supervisor.journal.database import Database, JournalError
 from cortex_supervisor.journal.line import Line
 from cortex_supervisor.journal.memories import MemoryLine
 from cortex_supervisor.journal.proofs import Proofs
+from cortex_supervisor.journal.room import Room
 from cortex_supervisor.journal.schema import open_database
 from cortex_supervisor.journal.tickets import BarrierTicket, ProofTicket, RememberTicket, Ticket, WriteTicket
 from cortex_supervisor.journal.triples import TripleLine
@@ -41,9 +42,10 @@ class Journal:
         self.memories = MemoryLine(database, gate.changes, self._aliases, layout)
         self.proofs = Proofs(database, gate.changes, self._aliases, self._reject)
         self.lines: dict[Store, Line] = {line.store: line for line in (self.triples, self.memories)}
-        self.couriers = {store: Courier(line, gate, current, self._reject) for store, line in self.lines.items()}
+        self._couriers = {store: Courier(line, gate, current, self._reject) for store, line in self.lines.items()}
         self.rejected = {seq for (seq,) in database.read_now("SELECT seq FROM writes WHERE state = 'rejected'")}
-        self._current = current
+        self.room = Room(current, database, lambda: self.pending + len(self.rejected))
+        self._gate = gate
         self._changes = gate.changes
         self._incidents = incidents
         self._link: Link | None = None
@@ -53,31 +55,32 @@ class Journal:
     def pending(self) -> int:
         return len(self.triples.backlog) + len(self.memories.backlog)
 
-    @property
-    def full(self) -> bool:
-        limits = self._current.settings.supervisor.journal
-        return self.pending + len(self.rejected) >= limits.max_writes or self.database.size >= limits.max_bytes
-
     def ticket(self, route: Route, request: Request) -> Ticket:
         store, kind = route.store, route.kind
         if store is Store.PROOFS:
             return ProofTicket(route, request, self.proofs, self.database)
         if store is None:
             return Ticket(route, request, None, 0)
-        line, courier = self.lines[store], self.couriers[store]
+        line = self.lines[store]
         if kind is Kind.READ or kind is Kind.VOLATILE:
             return Ticket(route, request, line, self.database.next_seq)
         if kind is Kind.BARRIER:
             return BarrierTicket(route, request, self.triples)
         if kind is Kind.REMEMBER:
-            return RememberTicket(route, request, self.memories, courier, self._check_room)
+            return RememberTicket(route, request, self.memories, self.room)
         target = self._aliases.latest(id_in(route, request)) if kind is Kind.FORGET else ""
-        return WriteTicket(route, request, line, courier, self._check_room, target)
+        return WriteTicket(route, request, line, self.room, target)
 
     def deliver_to(self, link: Link) -> None:
         """Until the link closes."""
         self._link = link
         self._changes.notify()
+
+    def try_now(self) -> None:
+        """A person has asked for it, so no pause or open breaker stands in the way."""
+        self._gate.reset_breakers()
+        for line in self.lines.values():
+            line.hurry()
 
     def check_proofs_again(self) -> None:
         self._proofs_to_check = True
@@ -95,8 +98,7 @@ class Journal:
     async def drain(self, link: Link, timeout: float) -> None:
         """Waits for the backlog to be delivered, or to prove that it cannot be."""
         lines = self.lines.values()
-        for line in lines:
-            line.hurry()
+        self.try_now()
         await self._changes.until(
             lambda: link.closed.is_set() or all(line.stalled or self._is_through(line, link) for line in lines), timeout
         )
@@ -125,10 +127,10 @@ class Journal:
         resent.append(await self._recover(line, link, lambda: line.recover(link)))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(line.tend(link))
-            await self.couriers[line.store].run(link)
+            await self._couriers[line.store].run(link)
 
     async def _serve_proofs(self, link: Link, resent: list[int]) -> None:
-        sender = self.couriers[Store.TRIPLES].sender
+        sender = self._couriers[Store.TRIPLES].sender
         while True:
             self._proofs_to_check = False
             resent.append(await self._recover(self.proofs, link, lambda: self.proofs.recover(sender(link))))
@@ -166,10 +168,6 @@ class Journal:
 
     def _is_through(self, line: Line, link: Link) -> bool:
         return line.has_delivered(link, self.database.next_seq)
-
-    def _check_room(self) -> None:
-        if self.full:
-            raise JournalFull("the journal is full")
 
     def _reject(self, write: Write, why: str) -> None:
         if write.route.store in self.lines:

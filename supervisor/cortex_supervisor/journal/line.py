@@ -9,6 +9,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from cortex_supervisor.cortex.connection import TimedOut
 from cortex_supervisor.cortex.link import Link
@@ -17,6 +18,7 @@ from cortex_supervisor.cortex.routes import Kind, Store
 from cortex_supervisor.journal.backlog import Backlog
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.write import Write
+from cortex_supervisor.policy.delivery import Record
 from cortex_supervisor.waiting import Changes, Hold
 
 _MAY_CLASH = frozenset((Kind.DELETE_TRIPLE, Kind.BARRIER, Kind.REMEMBER))
@@ -45,6 +47,10 @@ class Line(ABC):
         """The Cortex whose losses have been worked out, so that it may be sent writes."""
         self.stalled = False
         """Delivery has just failed and is pausing, so there is no point in waiting for it."""
+        self.hurried = False
+        """Something has happened since delivery last looked, so it should not pause."""
+        self.records: dict[int, Record] = {}
+        """Of the writes in the backlog that have had trouble."""
         self.live: dict[int, Write] = {}
         pending = database.read_now("SELECT seq FROM writes WHERE store = ? AND state = 'pending'", self.store)
         self.backlog = Backlog(seq for (seq,) in pending)
@@ -83,7 +89,7 @@ class Line(ABC):
         except TimedOut as timed_out:
             if timed_out.late and not timed_out.late.done():
                 self._late[timed_out.late] = write
-                timed_out.late.add_done_callback(self._no_longer_late)
+                timed_out.late.add_done_callback(partial(self._no_longer_late, sender.link))
             raise
 
     def join(self, write: Write) -> None:
@@ -98,6 +104,7 @@ class Line(ABC):
     def abandon(self, seq: int) -> None:
         """It will not be sent again."""
         self.backlog.discard(seq)
+        self.records.pop(seq, None)
 
     def detach(self) -> None:
         self.link = None
@@ -105,7 +112,7 @@ class Line(ABC):
 
     def hurry(self) -> None:
         """Ends the pause of a stalled delivery."""
-        self.stalled = False
+        self.stalled, self.hurried = False, True
         self.changes.notify()
 
     @property
@@ -131,6 +138,8 @@ class Line(ABC):
     def is_behind_a_late_write(self, write: Write) -> bool:
         return any(late.seq == write.seq or self.clash(late, write) for late in self._late.values())
 
-    def _no_longer_late(self, answer: "asyncio.Future[Answer]") -> None:
-        del self._late[answer]
-        self.changes.notify()
+    def _no_longer_late(self, link: Link, answer: "asyncio.Future[Answer]") -> None:
+        seq = self._late.pop(answer).seq
+        if link.fault and seq in self.backlog and all(late.seq != seq for late in self._late.values()):
+            self.records.setdefault(seq, Record()).deaths += 1
+        self.hurry()

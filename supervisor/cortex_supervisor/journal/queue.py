@@ -55,7 +55,7 @@ class Queue:
             return None
         request, store = writes[0].request, writes[0].route.store
         accepted_at, error = rows[0]
-        if store in self._journal.couriers and (record := self._journal.couriers[store].records.get(seq)):
+        if store in self._journal.lines and (record := self._journal.lines[store].records.get(seq)):
             error = record.problem
         secret = names_any(request, self._current.settings.supervisor.protected_names)
         return {
@@ -97,16 +97,14 @@ class Queue:
                 journal.check_proofs_again()
             else:
                 journal.lines[store].backlog.add(place)
-        for line in journal.lines.values():
-            line.hurry()
+        journal.try_now()
 
     async def _drop(self, seqs: list[int]) -> None:
         journal = self._journal
         journal.rejected.difference_update(seqs)
-        for store, line in journal.lines.items():
+        for line in journal.lines.values():
             for seq in reversed(seqs):
                 line.abandon(seq)
-                journal.couriers[store].records.pop(seq, None)
             line.hurry()
         self._database.remove(seqs)
         if seqs:

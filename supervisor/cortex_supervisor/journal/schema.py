@@ -10,6 +10,9 @@ from cortex_supervisor.layout import Layout
 
 VERSION = 1
 
+_LOG_HEADER_BYTES = 32
+_LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
+
 _TABLES = f"""
 BEGIN;
 CREATE TABLE writes (
@@ -71,11 +74,24 @@ def is_damaged(database: sqlite3.Connection) -> bool:
     return not version_of(database) and database.execute("SELECT 1 FROM sqlite_master").fetchone() is not None
 
 
+def has_unusable_log(journal: Path) -> bool:
+    """After a kill, the latest writes are in the write-ahead log. SQLite discards one like this without a word."""
+    try:
+        with journal.with_name(f"{journal.name}-wal").open("rb") as log:
+            header = log.read(_LOG_HEADER_BYTES)
+    except FileNotFoundError:
+        return False
+    is_orphaned = not journal.exists() or not journal.stat().st_size
+    return len(header) == _LOG_HEADER_BYTES and (is_orphaned or not header.startswith(_LOG_MAGIC))
+
+
 def version_of(database: sqlite3.Connection) -> int:
     return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _open(layout: Layout) -> sqlite3.Connection:
+    if has_unusable_log(layout.journal):
+        raise _Damaged(_set_aside(layout))
     os.close(os.open(layout.journal, os.O_CREAT | os.O_RDWR, 0o600))
     database = sqlite3.connect(layout.journal, isolation_level=None, check_same_thread=False)
     try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 
 from cortex_supervisor.cortex.connection import Cut, Failure
@@ -10,11 +9,11 @@ from cortex_supervisor.cortex.link import Link
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.receipts import first_answer, receipt
 from cortex_supervisor.cortex.routes import Kind, Route
-from cortex_supervisor.journal.courier import Courier
 from cortex_supervisor.journal.database import Database, JournalError
 from cortex_supervisor.journal.line import Line, Sender
 from cortex_supervisor.journal.memories import MemoryLine
 from cortex_supervisor.journal.proofs import Proofs
+from cortex_supervisor.journal.room import Room
 from cortex_supervisor.journal.triples import TripleLine
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.delivery import Record
@@ -124,16 +123,13 @@ class BarrierTicket(_InLine):
 class WriteTicket(_InLine):
     """For a write that is on disk before it is sent, and that can wait there for Cortex."""
 
-    def __init__(
-        self, route: Route, request: Request, line: Line, courier: Courier, check_room: Callable[[], None], id: str = ""
-    ) -> None:
+    def __init__(self, route: Route, request: Request, line: Line, room: Room, id: str = "") -> None:
         super().__init__(route, request, line, id)
-        self._courier = courier
-        self._check_room = check_room
+        self._room = room
 
     async def send(self, sender: Sender) -> Answer:
         if not self._write.stored:
-            self._check_room()
+            self._room.check()
         return await self._line.transmit(self._write, sender)
 
     async def answered(self, answer: Answer, link: Link) -> Answer:
@@ -151,13 +147,13 @@ class WriteTicket(_InLine):
         else:
             document = receipt(self.route, self.request, write.id)
         if not write.stored:
-            self._check_room()
+            self._room.check()
             await self._line.database.append(write)
         if write.done:  # It was in doubt, and has been found meanwhile.
             return first_answer(self.route, self.request, write.id)
-        self._check_room()
+        self._room.check(already_on_disk=True)
         if deaths:
-            self._courier.records[write.seq] = Record(deaths=deaths)
+            self._line.records[write.seq] = Record(deaths=deaths)
         self._line.backlog.add(write.seq)
         self._line.hurry()
         return Answer.of(202, document, "queued")
@@ -176,11 +172,9 @@ class WriteTicket(_InLine):
 class RememberTicket(WriteTicket):
     can_be_settled = True
 
-    def __init__(
-        self, route: Route, request: Request, line: MemoryLine, courier: Courier, check_room: Callable[[], None]
-    ) -> None:
+    def __init__(self, route: Route, request: Request, line: MemoryLine, room: Room) -> None:
         # Its client gets this id only if it is queued.
-        super().__init__(route, request, line, courier, check_room, secrets.token_hex(32))
+        super().__init__(route, request, line, room, secrets.token_hex(32))
         self._memories = line
         self._tried_on: Link | None = None
 

@@ -23,7 +23,7 @@ class Record:
     deaths: int = 0
     problem: str | None = None
     failures_alone: int | None = None
-    overtakers_failed: bool = False
+    witnesses_failed: int = 0
 
     def failed(self, problem: str, *, sent: bool) -> None:
         self.problem = problem
@@ -34,8 +34,8 @@ class Record:
     def saw_its_like_succeed(self) -> None:
         self.failures_alone = self.failures_alone or 0
 
-    def saw_another_fail(self) -> None:
-        self.overtakers_failed = True
+    def saw_its_like_fail(self, so_far: int = 1) -> None:
+        self.witnesses_failed = so_far
         self.failures_alone = None
 
     @property

@@ -28,7 +28,7 @@ def sole_supervisor(layout: Layout) -> Iterator[None]:
     guard = filelock.FileLock(layout.guard)
     try:
         layout.create()
-        guard.acquire(blocking=False)
+        guard.acquire(timeout=1)  # Long enough for a `queue` command that is working without a daemon.
     except filelock.Timeout:
         pid = (read_record(layout.contact) or {}).get("pid")
         raise AlreadyRunning(

@@ -155,7 +155,7 @@ class Journal(Section):
     max_writes: Positive = 250_000
     """Waiting and rejected writes. One more gets 507."""
     max_bytes: Positive = 1024 * MIB
-    """The bodies of those writes, in all. One more gets 507."""
+    """The size of the journal's file. Past it, a write gets 507."""
     flush_ms: Positive = 1000
     """How soon Cortex is asked to save delivered triples, so that their rows can go."""
 
