@@ -1,0 +1,209 @@
+import json
+import os
+import pwd
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from cortex_supervisor import launch
+from cortex_supervisor.cli import cli
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.service import installation
+from cortex_supervisor.service.units import SOCKET
+
+AWKWARD = '50% of "$HOME" \\ é'
+QUOTED = '50%% of \\"$HOME\\" \\\\ é'
+ME = pwd.getpwuid(os.geteuid()).pw_name
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Nothing here sees the real home of any user, or the system's units."""
+    for name in list(os.environ):
+        if name.startswith(("CORTEX_SUPERVISOR_", "MAYROS_", "AINGLE_", "XDG_", "SUDO_")):
+            monkeypatch.delenv(name)
+    home = tmp_path / "home"
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    monkeypatch.chdir(home)
+    monkeypatch.setattr(launch, "SYSTEM_UNITS", tmp_path / "system")
+    return home
+
+
+@pytest.fixture
+def other(tmp_path, monkeypatch):
+    """Another user, with a home."""
+    entry = pwd.struct_passwd(("other", "x", 54321, 54321, "", str(tmp_path / "other"), "/bin/sh"))
+    users = {key: user for user in (entry, pwd.getpwuid(0)) for key in (user.pw_name, user.pw_uid)}
+    monkeypatch.setattr(installation.pwd, "getpwnam", users.__getitem__)
+    monkeypatch.setattr(installation.pwd, "getpwuid", users.__getitem__)
+    return give_away(Path(entry.pw_dir))
+
+
+def give_away(folder):
+    folder.mkdir()
+    os.chown(folder, 54321, 54321)
+    return folder
+
+
+def install(*arguments, code=0):
+    result = CliRunner().invoke(cli, ["service", "install", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def settings(file, **cortex):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps({"cortex": cortex}))
+    return file
+
+
+def values(unit, key):
+    return [line.partition("=")[2] for line in unit.read_text().splitlines() if line.startswith(f"{key}=")]
+
+
+def user_unit():
+    return Path.home() / ".config/systemd/user" / launch.UNIT
+
+
+def system_unit():
+    return launch.SYSTEM_UNITS / launch.UNIT
+
+
+def test_a_user_unit_is_written_where_systemd_and_ensure_look_and_the_next_commands_are_printed(home):
+    printed = install("--user").stdout
+    assert values(user_unit(), "ExecStart") == [f":{sys.executable} -P -m cortex_supervisor run"]
+    assert launch._unit_scope(Layout(home / ".mayros/cortex-data")) == ["--user"]
+    assert [line.strip() for line in printed.splitlines() if line.startswith("  ")] == [
+        "systemctl --user daemon-reload",
+        "systemctl --user enable --now cortex-supervisor.service",
+        "loginctl enable-linger",
+    ]
+    assert list(user_unit().parent.iterdir()) == [user_unit()]
+    assert not (home / ".mayros").exists()
+
+
+@pytest.mark.parametrize("kind", [["--user"], ["--run-as", ME]], ids=["user", "system"])
+def test_systemd_accepts_units_whose_paths_need_escaping(kind, home, monkeypatch, systemd_program):
+    analyze = systemd_program("systemd-analyze")
+    python = home / "100% $bin" / "python"
+    python.parent.mkdir()
+    python.symlink_to(sys.executable)
+    monkeypatch.setattr(sys, "executable", str(python))
+    settings(home / AWKWARD / "settings.json5", dataDir="data", host="localhost", port=29090)
+    install(*kind, "--socket", "--config", f"{AWKWARD}/settings.json5", "--destination", "units")
+
+    unit, socket = home / "units" / launch.UNIT, home / "units" / SOCKET
+    checked = subprocess.run([analyze, "verify", unit, socket], capture_output=True, text=True)
+    assert (checked.returncode, checked.stderr) == (0, "")
+    assert values(unit, "ExecReload") == [
+        f':"{home}/100%% $bin/python" -P -m cortex_supervisor reload --config "{home}/{QUOTED}/settings.json5"'
+    ]
+    assert values(unit, "X-DataDir") == [f"{home}/{AWKWARD}/data"]
+    assert values(unit, "Requires") == values(unit, "Also") == [SOCKET]
+    assert "127.0.0.1:29090" in values(socket, "ListenStream")
+    promised = {"Type": "notify", "KillMode": "mixed", "OOMPolicy": "continue", "RestartPreventExitStatus": "78"}
+    assert {key: values(unit, key) for key in promised} == {key: [value] for key, value in promised.items()}
+    assert not user_unit().exists() and not system_unit().exists()
+
+
+@pytest.mark.parametrize("name", ["ends in a space ", "ends in a backslash\\", "@RUN@"])
+def test_ensure_finds_the_unit_of_an_oddly_named_data_folder(name, home):
+    install("--user", "--config", settings(home / "settings.json5", dataDir=name))
+    assert launch._unit_scope(Layout(home / name)) == ["--user"]
+    assert "\\\n" not in user_unit().read_text()
+
+
+def test_the_unit_gets_the_paths_that_the_shell_gave_and_no_secret(home, monkeypatch):
+    block = {"plugins": {"entries": {"memory-semantic": {"config": {"cortex": {"dataDir": "~/graph"}}}}}}
+    (home / "elsewhere.json").write_text(json.dumps(block))
+    (home / "tools").mkdir()
+    (home / "tools/aingle-cortex").touch(0o755)
+    monkeypatch.setenv("PATH", "tools:/usr/bin")
+    monkeypatch.setenv("MAYROS_CONFIG_PATH", "elsewhere.json")
+    monkeypatch.setenv("CORTEX_SUPERVISOR_CONFIG", settings(home / "ours.json5").name)
+    monkeypatch.setenv("CORTEX_SUPERVISOR_CORTEX__AUTH_TOKEN", "Bearer hidden")
+
+    assert "will not have CORTEX_SUPERVISOR_CORTEX__AUTH_TOKEN" in install("--user").stderr
+    assert "hidden" not in user_unit().read_text()
+    assert values(user_unit(), "X-DataDir") == [f"{home}/graph"]
+    assert values(user_unit(), "ExecStart")[0].endswith(f"run --config {home}/ours.json5")
+    environment = dict(each.split("=") for each in values(user_unit(), "Environment"))
+    assert environment["MAYROS_CONFIG_PATH"] == f"{home}/elsewhere.json"
+    assert environment["PATH"].startswith(f"{home}/tools:")
+
+
+def test_installing_again_keeps_an_edited_unit_and_brings_the_socket_up_to_date(home):
+    install("--user", "--socket")
+    edited = user_unit().read_text() + "# mine\n"
+    user_unit().write_text(edited)
+    settings(home / ".mayros/cortex-supervisor.json5", host="::1", port=29090)
+
+    assert f"systemctl --user restart {launch.UNIT} {SOCKET}" in install("--user").stdout
+    assert values(user_unit().with_name(SOCKET), "ListenStream") == ["[::1]:29090"]
+    install("--user")
+    assert Path(f"{user_unit()}.old").read_text() == edited
+
+
+def test_the_system_unit_may_write_only_its_own_folders(home):
+    (home / ".mayros").mkdir()
+    (home / "graph").mkdir()
+    install("--run-as", ME, "--config", settings(home / "settings.json5", dataDir="graph"))
+    inside = [each for each in values(system_unit(), "ReadWritePaths") if str(home) in each]
+    assert inside == [f"-{home}/.mayros", f"-{home}/graph"]
+    assert system_unit().stat().st_mode & 0o777 == 0o644
+
+
+@as_root
+def test_root_runs_the_service_only_when_named():
+    assert "would run as root" in install(code=1).stderr
+    assert not system_unit().exists()
+    install("--run-as", "root")
+    assert values(system_unit(), "User") == ["root"]
+
+
+@as_root
+def test_under_sudo_the_service_has_the_callers_home_and_settings(other, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "other")
+    settings(other / ".mayros/cortex-supervisor.json5", dataDir="~/graph")
+    assert "  sudo systemctl daemon-reload" in install().stdout
+    assert values(system_unit(), "User") == ["other"]
+    assert values(system_unit(), "X-DataDir") == [f"{other}/graph"]
+    assert "without sudo" in install("--user", code=1).stderr
+
+
+@as_root
+def test_the_service_runs_as_the_owner_of_the_data_and_as_nobody_else(home, other):
+    config = settings(home / "settings.json5", dataDir=str(give_away(home / "graph")))
+    assert "belongs to other" in install("--config", config, "--run-as", "root", code=1).stderr
+    install("--config", config)
+    assert values(system_unit(), "User") == ["other"]
+    assert values(system_unit(), "Environment") == [f"HOME={other}"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["--user", "--run-as", ME], 2, "a user unit runs as you"),
+        (["--run-as", "no such user"], 1, "there is no user no such user"),
+        (["--user", "--config", "missing.json5"], 78, "no such file"),
+        (["--user", "--config", "bad.json5"], 78, "cortex.port"),
+        (["--user", "--config", "two\nlines.json5"], 1, "control character"),
+        (["--user", "--destination", "bad.json5/units"], 1, "Not a directory"),
+    ],
+)
+def test_a_refusal_says_why_and_writes_nothing(arguments, code, message, home):
+    settings(home / "bad.json5", port="high")
+    settings(home / "two\nlines.json5")
+    assert message in install(*arguments, code=code).stderr
+    assert not list(home.parent.rglob("cortex-supervisor.s*"))
+
+
+def test_an_interpreter_that_systemd_would_refuse_is_refused_now(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/home/o'clock/bin/python")
+    assert "has a quote" in install("--user", code=1).stderr
