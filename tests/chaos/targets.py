@@ -28,8 +28,8 @@ _SUPERVISOR = {
     "holdMs": 150,
     "extraArgs": _CORTEX_ARGUMENTS,
     "restart": {"maxAttempts": 1_000_000, "backoffMs": 5, "stableMs": 100},
-    "health": {"intervalMs": 100, "timeoutMs": 500, "failures": 3},
-    "stop": {"drainMs": 3000, "killMs": 3000},
+    "health": {"intervalMs": 100, "timeoutMs": 500, "failures": 3, "startTimeoutMs": 2500},
+    "stop": {"drainMs": 2000, "killMs": 2000},
 }
 _LONGEST_FREEZE = 1.2
 
@@ -37,7 +37,7 @@ _LONGEST_FREEZE = 1.2
 class Supervised:
     FAULTS = MappingProxyType(
         {
-            "kill_child": 26,
+            "kill_child": 30,
             "kill_daemon": 9,
             "kill_both": 10,
             "freeze_child": 8,
@@ -46,8 +46,8 @@ class Supervised:
             "freeze_both": 5,
             "terminate_daemon": 6,
             "restart": 9,
-            "update": 7,
-            "update_to_a_bad_binary": 5,
+            "update": 9,
+            "update_to_a_bad_binary": 4,
             "kill_daemon_in_an_update": 6,
         }
     )
@@ -124,10 +124,12 @@ class Supervised:
         return True
 
     def kill_both(self, random):
-        children = self._children()
+        if not (children := self._children()):
+            return False
         # Frozen first, so that neither can react to the other's death.
-        _signal([*children, *self._daemons()], signal.SIGSTOP)
-        return (_signal(children, signal.SIGKILL) and self.kill_daemon(random)) or self._thaw()
+        _signal([*self._daemons(), *children], signal.SIGSTOP)
+        _signal(children, signal.SIGKILL)
+        return self.kill_daemon(random)
 
     def freeze_child(self, random):
         return _freeze(self._children(), random)
@@ -157,7 +159,8 @@ class Supervised:
         return self._order(f"update to {PANICKING_VERSION}", "update", {"candidate": str(self._bad)})
 
     def kill_daemon_in_an_update(self, random):
-        if not random.choice((self.update, self.update_to_a_bad_binary))(random):
+        update = self.update if random.random() < 0.75 else self.update_to_a_bad_binary
+        if not update(random):
             return False
         order = self._ordering[-1]
         # Before the swap, or while there is a plan to undo.
@@ -166,7 +169,9 @@ class Supervised:
         while order.is_alive() and not reached() and time.monotonic() < deadline:
             time.sleep(0.003)
         time.sleep(random.uniform(0, 0.08))
-        return order.is_alive() and ((random.random() < 0.5 and self.kill_both(random)) or self.kill_daemon(random))
+        if not order.is_alive():
+            return False
+        return (random.random() < 0.5 and self.kill_both(random)) or self.kill_daemon(random)
 
     def _order(self, name, route, body=None):
         """In the background, so that the next fault can strike in the middle of it."""
@@ -185,10 +190,6 @@ class Supervised:
         self._ordering.append(threading.Thread(target=send, daemon=True))
         self._ordering[-1].start()
         return True
-
-    def _thaw(self):
-        _signal(self._daemons(), signal.SIGCONT)
-        return False
 
     def _daemons(self):
         return [psutil.Process(self._daemon.process.pid)]
