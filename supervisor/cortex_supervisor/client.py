@@ -149,7 +149,7 @@ def connect(layout: Layout, timeout: float = TIMEOUT) -> Daemon:
         return daemon
     raise NotRunning(
         f"no daemon is running on {layout.data}. Start one with `cortex-supervisor ensure`, "
-        "or pass the --config of the one that you mean."
+        "or pass the --config of the one that you mean. One that is running keeps the dataDir that it started with."
     )
 
 

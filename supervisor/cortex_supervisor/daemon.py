@@ -60,7 +60,6 @@ def run(
 
     with sole_supervisor(layout):
         logbook = Logbook(loaded.settings.supervisor.log, log_file)
-        _allow_descriptors(2 * loaded.settings.supervisor.limits.connections + 1024)
         layout.contact.unlink(missing_ok=True)
         try:
             uvloop.run(main())
@@ -86,6 +85,8 @@ class Daemon:
         self._take_note_of(loaded)
 
         self._front = Front(settings, self._listen, inherited)
+        if self._front.port != settings.cortex.port:
+            log.warning("the socket unit's port is used, not cortex.port; run `service install` again to change it")
         self._core = core = Core(current, layout, self._front, logbook)
         self._checks = Checks(settings.supervisor.checks, core.incidents)
         self._report = report = Report(
@@ -100,6 +101,7 @@ class Daemon:
             checks=self._checks,
             incidents=core.incidents,
         )
+        self._notifier = systemd.Notifier(lambda: report.verdict().summary)
         traffic = Traffic()
         control = Control(core.lifecycle, core.queue, logbook, self._request_stop, self._reload, lambda: core.gate.shut)
         proxy = Proxy(current, core.gate, core.journal, traffic, self._shared_probe, report.verdict)
@@ -115,8 +117,7 @@ class Daemon:
         async with self._core.running() as tasks:
             tasks.create_task(self._checks.run())
             tasks.create_task(self._reload_on_signal())
-            if systemd.is_listening():
-                tasks.create_task(self._keep_systemd_informed())
+            tasks.create_task(self._notifier.run())
             opening = tasks.create_task(self._core.ownership.open_front())
             stopping = tasks.create_task(self._stop_requested.wait())
             await asyncio.wait([opening, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -131,14 +132,14 @@ class Daemon:
     async def _announce(self, on_ready: Callable[[str], None] | None) -> None:
         await self._core.lifecycle.settled(READY_SECONDS)
         self._report.ready = True
-        systemd.notify(READY=1, STATUS=self._status_line())
+        self._notifier.ready()
         if on_ready:
             on_ready(self._front.url)
 
     async def _stop(self, supervising: "asyncio.Task[None]") -> None:
         gate, server = self._core.gate, self._server
         log.info("stopping")
-        systemd.notify(STOPPING=1)
+        self._notifier.stopping(self._core.lifecycle.longest_stop())
         if self._activated:
             await server.hand_over(HANDOVER_SECONDS)
         await self._core.lifecycle.stop()
@@ -194,26 +195,9 @@ class Daemon:
 
     def _take_note_of(self, loaded: Loaded) -> None:
         self._logbook.conceal(loaded.secrets())
+        _allow_descriptors(2 * loaded.settings.supervisor.limits.connections + 1024)
         for note in loaded.notes:
             log.warning("settings", note=note)
-
-    async def _keep_systemd_informed(self) -> None:
-        """From the event loop, so the watchdog fires if that is stuck, and whatever becomes of Cortex."""
-        watchdog = systemd.watchdog_seconds()
-        told = ""
-        while True:
-            fields: dict[str, object] = {"WATCHDOG": 1} if watchdog else {}
-            if (line := self._status_line()) != told:
-                fields["STATUS"] = told = line
-            if self._report.stopping:
-                fields["EXTEND_TIMEOUT_USEC"] = 10_000_000
-            if fields:
-                systemd.notify(**fields)
-            await asyncio.sleep(min(1.0, watchdog or 1.0))
-
-    def _status_line(self) -> str:
-        status, reasons = self._report.verdict()
-        return f"{status}: {reasons[0].message}" if reasons else status
 
 
 def _allow_descriptors(wanted: int) -> None:

@@ -19,6 +19,7 @@ UNIT = "cortex-supervisor.service"
 SYSTEM_UNITS = Path("/etc/systemd/system")
 
 _POLL = 0.05
+_ON_ITS_WAY = ("activating", "active", "reloading", "deactivating")
 _BETWEEN_STARTS = 1.0
 _PATH_VARIABLES = (
     f"{PREFIX}CORTEX__DATA_DIR",
@@ -61,6 +62,10 @@ def ensure(config: str | os.PathLike[str] | None = None, *, timeout: float = TIM
         time.sleep(_POLL)
 
 
+def user_units() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
+
+
 def _left(deadline: float) -> float:
     """Never so little that an answer which is ready could be missed."""
     return max(deadline - time.monotonic(), 0.5)
@@ -68,8 +73,7 @@ def _left(deadline: float) -> float:
 
 def _unit_scope(layout: Layout) -> list[str] | None:
     """The flags with which systemctl reaches the unit that is installed for this data folder, if there is one."""
-    user_units = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
-    if _is_for(user_units / UNIT, layout):
+    if _is_for(user_units() / UNIT, layout):
         return ["--user"]
     return [] if _is_for(SYSTEM_UNITS / UNIT, layout) else None
 
@@ -88,16 +92,26 @@ def _is_for(unit: Path, layout: Layout) -> bool:
 def _start_unit(scope: list[str], deadline: float) -> None:
     import subprocess
 
-    command = ["systemctl", *scope, "start", UNIT]
-    with suppress(subprocess.TimeoutExpired):
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_left(deadline)
+    def systemctl(verb: str) -> "subprocess.CompletedProcess[str]":
+        # With no terminal, it cannot stop to ask for a password.
+        return subprocess.run(
+            ["systemctl", *scope, verb, UNIT],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_left(deadline),
+            start_new_session=True,
         )
-        if done.returncode:
-            journal = " ".join(["journalctl", *scope, "-u", UNIT])
+
+    with suppress(subprocess.TimeoutExpired):
+        done = systemctl("start")
+        # Only root may start a system unit, but anybody may wait for one that systemd is already starting.
+        if done.returncode and (scope or systemctl("is-active").stdout.strip() not in _ON_ITS_WAY):
+            command, journal = " ".join(done.args), " ".join(["journalctl", *scope, "-u", UNIT])
+            rights = "" if scope else f"If that is for lack of rights, run `sudo {command}`. "
             raise SupervisorError(
-                f"cannot start the installed service: `{' '.join(command)}` exited with {done.returncode}:\n"
-                f"{done.stderr.strip()}\nThe daemon's own reason is in `{journal}`."
+                f"cannot start the installed service: `{command}` exited with {done.returncode}:\n"
+                f"{done.stderr.strip()}\n{rights}The daemon's own reason is in `{journal}`."
             )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
+from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.policy.flood import FloodGate
 from cortex_supervisor.settings.models import MIB, Log
 
@@ -36,11 +37,7 @@ class Logbook:
             structlog.processors.format_exc_info,
             self._mask_entry,
         ]
-        handler = (
-            logging.handlers.RotatingFileHandler(file, maxBytes=5 * MIB, backupCount=2, encoding="utf-8")
-            if file
-            else logging.StreamHandler()
-        )
+        handler = _rotated(file) if file else logging.StreamHandler()
         handler.addFilter(self._admit_foreign)
         handler.setFormatter(
             structlog.stdlib.ProcessorFormatter(
@@ -95,3 +92,10 @@ class Logbook:
         self.count += 1
         self.entries.append({"n": self.count, **entry})
         return entry
+
+
+def _rotated(file: Path) -> logging.Handler:
+    try:
+        return logging.handlers.RotatingFileHandler(file, maxBytes=5 * MIB, backupCount=2, encoding="utf-8")
+    except OSError as error:
+        raise ConfigurationError(f"cannot log to {file}: {error.strerror}. Name a file that can be written.") from error

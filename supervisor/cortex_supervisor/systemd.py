@@ -1,12 +1,16 @@
 """Talking to systemd. Without it, all of this does nothing."""
 
+import asyncio
 import os
 import socket
+import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from cortex_supervisor.errors import ConfigurationError
 
 _FIRST_DESCRIPTOR = 3
+_EXTENSION_USEC = 10_000_000
 
 
 def notify(**fields: object) -> None:
@@ -17,8 +21,32 @@ def notify(**fields: object) -> None:
             channel.sendto(message.encode(errors="replace"), f"\0{address[1:]}" if address[0] == "@" else address)
 
 
-def is_listening() -> bool:
-    return "NOTIFY_SOCKET" in os.environ
+class Notifier:
+    def __init__(self, status: Callable[[], str]) -> None:
+        self._status = status
+        self._told = ""
+        self._extend_until = 0.0
+
+    def ready(self) -> None:
+        self._told = self._status()
+        notify(READY=1, STATUS=self._told)
+
+    def stopping(self, longest: float) -> None:
+        self._extend_until = time.monotonic() + longest
+        notify(STOPPING=1, EXTEND_TIMEOUT_USEC=_EXTENSION_USEC)
+
+    async def run(self) -> None:
+        """Feeds the watchdog from the event loop, so that it fires if that is stuck, whatever becomes of Cortex."""
+        watchdog = watchdog_seconds()
+        while "NOTIFY_SOCKET" in os.environ:
+            fields: dict[str, object] = {"WATCHDOG": 1} if watchdog else {}
+            if (status := self._status()) != self._told:
+                fields["STATUS"] = self._told = status
+            if time.monotonic() < self._extend_until:
+                fields["EXTEND_TIMEOUT_USEC"] = _EXTENSION_USEC
+            if fields:
+                notify(**fields)
+            await asyncio.sleep(min(1.0, watchdog or 1.0))
 
 
 def watchdog_seconds() -> float | None:

@@ -179,10 +179,20 @@ def test_a_unit_that_fails_is_reported_and_nothing_is_started_in_its_place(invok
     folder = tmp_path / "xdg/systemd/user" if scope else launch.SYSTEM_UNITS
     systemd.install(folder, project.layout.data, "echo Job failed >&2; exit 1")
     result = invoke("ensure", "--config", project.config, env={"XDG_CONFIG_HOME": str(tmp_path / "xdg")})
-    assert (result.exit_code, systemd.calls) == (1, [f"{scope}start cortex-supervisor.service"])
+    assert (result.exit_code, systemd.calls[0]) == (1, f"{scope}start cortex-supervisor.service")
     assert "Job failed" in result.stderr
     assert f"journalctl {scope}-u" in result.stderr
     assert not project.layout.data.exists()
+
+
+def test_a_caller_who_may_not_start_the_system_unit_waits_while_systemd_does(project, systemd):
+    run = shlex.join([COMMAND, "run", "--config", str(project.config)])
+    once = shlex.quote(str(project.home / "started"))
+    by_systemd = f"[ -e {once} ] || {{ : > {once}; {run} > /dev/null 2>&1 & }}"
+    script = f'[ "$1" = start ] && exit 4; echo activating; {by_systemd}'
+    systemd.install(launch.SYSTEM_UNITS, project.layout.data, script)
+    assert cortex_supervisor.ensure(project.config) == project.url
+    assert "is-active cortex-supervisor.service" in systemd.calls
 
 
 def test_a_unit_for_another_data_folder_is_left_alone(project, systemd):

@@ -1,5 +1,6 @@
 """`run`: the daemon, in the foreground."""
 
+import signal
 from pathlib import Path
 
 import click
@@ -29,6 +30,8 @@ def run(
     Exits 0 after a clean stop, 78 for what starting again cannot mend (bad settings or flags, a port held by a
     stranger, another supervisor), and 1 otherwise.
     """
+    # A reload this early has nothing to do, and systemd would take death by SIGHUP for a clean exit.
+    signal.signal(signal.SIGHUP, lambda *_: None)
     from cortex_supervisor import daemon
 
     flags = {

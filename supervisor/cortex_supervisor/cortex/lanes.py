@@ -32,7 +32,7 @@ def _address(index: int) -> str | None:
 
 
 class Lanes:
-    """Lane 0 is the default address, which every direct client shares, so it is used only when it is the only one."""
+    """Lane 0 is the default address, which every direct client shares, so it is left alone unless lanes are few."""
 
     def __init__(self, count: int) -> None:
         self.count = count

@@ -128,7 +128,8 @@ class Courier:
         # Whatever depends on one event depends on all, so the head can stand for any number that wait with it.
         stood_for = head.route.kind is Kind.EVENTS and self._gate.breakers[head.route.feature].refusing
         rows = await line.database.read(
-            "SELECT seq FROM writes WHERE seq > ? AND seq < ? AND store = ? AND state = 'pending' AND kind != ? LIMIT ?",
+            "SELECT seq FROM writes WHERE seq > ? AND seq < ? AND store = ? AND state = 'pending' AND kind != ? "
+            "ORDER BY seq LIMIT ?",
             *(head.seq, line.first_live, line.store, Kind.EVENTS if stood_for else "", 5 * PAGE_WRITES),
         )
         return await self._load([seq for (seq,) in rows if seq in line.backlog][:PAGE_WRITES])

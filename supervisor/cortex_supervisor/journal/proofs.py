@@ -4,14 +4,15 @@ import asyncio
 import json
 import re
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from cortex_supervisor.cortex import bodies
-from cortex_supervisor.cortex.connection import Cut
+from cortex_supervisor.cortex.connection import Cut, TimedOut
 from cortex_supervisor.cortex.link import Link, Refusal
 from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.outcomes import is_fault
 from cortex_supervisor.cortex.routes import API, Kind, Route, Store, id_in, lookup, with_id
 from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.database import Database
@@ -20,6 +21,7 @@ from cortex_supervisor.journal.write import COLUMNS, Write
 from cortex_supervisor.waiting import Changes
 
 SAVED_AFTER_SECONDS = 60.0
+FAULTS_BEFORE_REJECTION = 8
 
 _UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ID_FIELD = {Kind.PROOF: "proof_id", Kind.CHECKPOINT: "checkpointId"}
@@ -38,6 +40,8 @@ class Proofs:
         self._aliases = aliases
         self._reject = reject
         self._unsaved: deque[tuple[float, int]] = deque()
+        self._faults: Counter[int] = Counter()
+        self._late: asyncio.Future[Answer] | None = None
 
     def has_delivered(self, link: Link, before: int) -> bool:
         return link is self.link
@@ -106,6 +110,10 @@ class Proofs:
         if not as_it_should_be:
             refusal = await self._resend(write, sender, known)
             if refusal:
+                self._faults[write.seq] += 1
+                if is_fault(write.route, refusal) and self._faults[write.seq] < FAULTS_BEFORE_REJECTION:
+                    raise Refusal(write.request, refusal)
+                del self._faults[write.seq]
                 self._reject(write, refusal.describe())
                 return False
         self._unsaved.append((time.monotonic(), write.seq))
@@ -116,11 +124,17 @@ class Proofs:
         if write.route.kind is Kind.DELETE_PROOF:
             answer = await sender.send(write.request)
             return None if answer.ok else answer
+        if self._late:  # Looking proves nothing while an earlier resend may still land.
+            await asyncio.wait([self._late])
         new_id = write.sent_at and await _newcomer(sender.link, write.sent_at, known)
         if not new_id:
             self._database.note("UPDATE writes SET sent_at = ? WHERE seq = ?", time.time(), write.seq)
             await self._database.settle()
-            answer = await sender.send(write.request, keep=True)
+            try:
+                answer = await sender.send(write.request, keep=True)
+            except TimedOut as timed_out:
+                self._late = timed_out.late
+                raise
             if not answer.ok:
                 return answer
             new_id = str(answer.fields().get(_ID_FIELD[write.route.kind]))

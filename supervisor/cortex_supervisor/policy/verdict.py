@@ -40,6 +40,10 @@ class Verdict(NamedTuple):
     status: Status
     reasons: list[Reason]
 
+    @property
+    def summary(self) -> str:
+        return f"{self.status}: {self.reasons[0].message}" if self.reasons else self.status
+
 
 class CheckResult(NamedTuple):
     name: str

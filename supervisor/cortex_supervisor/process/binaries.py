@@ -73,8 +73,9 @@ class Binaries:
     def prove(self, path: Path) -> None:
         record, self._next_record = self._next_record, None
         if record and record["path"] == str(path):
-            self._next.replace(self.proven)
-            self._write_record(record)
+            with suppress(OSError):
+                self._next.replace(self.proven)
+                self._write_record(record)
 
     def unstage(self) -> None:
         self._next_record = None

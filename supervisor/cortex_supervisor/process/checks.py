@@ -13,7 +13,7 @@ from cortex_supervisor.cortex.link import describe
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.policy.retry import doubling
 from cortex_supervisor.policy.verdict import CheckResult
-from cortex_supervisor.process.orphan import signal_group
+from cortex_supervisor.process.group import signal_group
 from cortex_supervisor.settings.models import Check
 
 FIRST_RETRY_SECONDS = 0.5

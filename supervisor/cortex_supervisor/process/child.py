@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 import structlog
 
-from cortex_supervisor.process.orphan import signal_group
+from cortex_supervisor.process.group import live_members, signal_group
 
 log = structlog.get_logger()
 
@@ -39,6 +40,7 @@ class Child:
         self.exited: asyncio.Future[Exit] = self._loop.create_future()
         self._mask = mask
         self._partial = b""
+        self._asked_to_end = False
         if sys.platform == "linux":
             command = [sys.executable, "-I", "-S", str(_TETHER), str(os.getpid()), *command]
         self._pipe, its_end = os.pipe()
@@ -66,6 +68,7 @@ class Child:
     async def end(self, kill_after: float) -> Exit:
         """SIGTERM, on which Cortex saves its memories, and SIGKILL if that takes too long."""
         if not self.exited.done() and kill_after > 0:
+            self._asked_to_end = True
             signal_group(self.pid, signal.SIGTERM)
             signal_group(self.pid, signal.SIGCONT)
             await asyncio.wait([self.exited], timeout=kill_after)
@@ -75,7 +78,12 @@ class Child:
 
     def _wait(self) -> None:
         status = self._process.wait()
-        signal_group(self.pid, signal.SIGKILL)  # Whatever a wrapper script leaves would keep the database locked.
+        # A wrapper script can go before Cortex does. Left alone, that would keep the database locked; asked to end,
+        # it is busy saving.
+        if not self._asked_to_end:
+            signal_group(self.pid, signal.SIGKILL)
+        while live_members(self.pid):
+            time.sleep(0.01)
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._on_exit, status)
 

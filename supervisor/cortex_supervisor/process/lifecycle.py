@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import structlog
 
 from cortex_supervisor.cortex import binary
+from cortex_supervisor.cortex.connection import Failure
 from cortex_supervisor.cortex.gate import Gate
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.incidents import Incidents
@@ -38,6 +39,7 @@ LOOK_SECONDS = 0.5
 """How often to look for a Cortex or a binary that is missing."""
 START_PATIENCE = 10.0
 """How long an update waits for a starting Cortex, whose contents it would like to verify against."""
+LONGEST_UPDATE = 600.0
 SWAP_SECONDS = 1.0
 SWAP_RETRY_SECONDS = 300.0
 
@@ -69,6 +71,7 @@ class Lifecycle:
         try:
             if pid := await stop_orphan(self._layout, self._current, UPSTREAM_HOST):
                 log.info("stopped the child of an earlier run", pid=pid)
+            await in_thread(self._updater.clean_up)
             async with asyncio.TaskGroup() as tasks:
                 while not self._gate.final:
                     supervising = tasks.create_task(self._supervise())
@@ -113,6 +116,13 @@ class Lifecycle:
 
         await self._order(work)
 
+    def longest_stop(self) -> float:
+        """Seconds after which a stop is certainly stuck. It waits for an update under way, which copies the data."""
+        settings = self._current.settings
+        stop = settings.supervisor.stop
+        milliseconds = stop.drain_ms + stop.kill_ms + 3 * settings.cortex.resilience.timeout_ms + 30_000
+        return milliseconds / 1000 + (LONGEST_UPDATE if self._gate.phase is Phase.UPDATING else 0)
+
     async def settled(self, timeout: float | None = None) -> Phase:
         """Waits until Cortex runs, or is known not to for now."""
         gate = self._gate
@@ -138,10 +148,11 @@ class Lifecycle:
     async def _bring_up(self) -> None:
         if self._gate.phase is Phase.BACKOFF:
             self._gate.close(Phase.STARTING, self._gate.why)
-        decision = await self._ownership.decide()
+        decision = await self._ownership.decide(to_install=self._updater.interrupted_target())
         self.blocked = isinstance(decision, Wait) and decision.blocked
         match decision:
             case Attach(host, port):
+                self._updater.let_interrupted_stand()
                 await self._runner.attach(host, port)
                 self._incidents.record("attach", f"Attached to a Cortex that somebody else runs, on port {port}.")
                 self._serve()
@@ -174,8 +185,7 @@ class Lifecycle:
         else:
             log.info("Cortex is running", pid=runner.child and runner.child.pid, version=str(runner.version))
             self._serve()
-            with suppress(OSError):
-                await in_thread(runner.binaries.prove, path)
+            await in_thread(runner.binaries.prove, path)
 
     def _serve(self) -> None:
         self.gave_up = False
@@ -215,6 +225,9 @@ class Lifecycle:
             unhealthy = liveness.said is Sign.UNHEALTHY
             # Letting go of an attached Cortex that still answers would mend nothing.
             if liveness.failures >= limit and (link.owned or not unhealthy):
+                if unhealthy:
+                    with suppress(Failure):
+                        await self._runner.quiesce(Phase.STOPPING, insist=False)
                 link.close(f"it {'said unhealthy to' if unhealthy else 'did not answer'} {limit} probes in a row")
 
     async def _watch_files(self) -> None:

@@ -130,7 +130,7 @@ class Runner:
         """
         gate, link = self._gate, self._gate.link
         gate.close(phase)
-        if link is None or (self.liveness.failures and self.liveness.said is not Sign.UNHEALTHY):
+        if link is None or (not insist and self.liveness.failures and self.liveness.said is not Sign.UNHEALTHY):
             return None
         deadline = time.monotonic() + self._current.settings.supervisor.stop.drain_ms / 1000
 

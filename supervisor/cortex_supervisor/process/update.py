@@ -13,7 +13,6 @@ from cortex_supervisor.cortex import binary
 from cortex_supervisor.cortex.connection import Failure
 from cortex_supervisor.cortex.contents import Census, take_census
 from cortex_supervisor.cortex.gate import Gate
-from cortex_supervisor.cortex.link import Refusal
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import copy_file, read_record, sync, write_record
 from cortex_supervisor.incidents import Incidents
@@ -25,6 +24,8 @@ from cortex_supervisor.settings.current import Current
 from cortex_supervisor.waiting import in_thread
 
 STORES_PROOFS = binary.Version(0, 6, 3)
+# Beside the target, so that the swap is one rename. Mayros deletes names that start with the binary's.
+_STAGED = ".cortex-supervisor-candidate"
 
 
 class Moved(NamedTuple):
@@ -59,28 +60,38 @@ class Updater:
 
     async def move(self, candidate: Path, target: Path) -> Moved:
         """Call it with the lock held. `candidate` is `target` itself if somebody has already swapped the file."""
-        # Beside the target, so that the swap is one rename. Mayros deletes names that start with the binary's.
-        staged = target if candidate == target else target.with_name(".cortex-supervisor-candidate")
+        staged = target if candidate == target else target.with_name(_STAGED)
         backup = None
         try:
             try:
                 old, backup = await in_thread(self._get_ready, candidate, staged, target)
-                before = await self._stop(old)
+                before = await self._stop(old, self._runner.binaries.proven if staged == target else None)
                 await in_thread(backup.copy_data)
                 await in_thread(self._write_plan, backup, target)
-            except (OSError, Refusal) as error:
+            except (OSError, Failure) as error:
                 raise Cancelled(f"The update was cancelled, and nothing was changed: {error}") from error
             await self._try(staged, target, backup, before)
         except SupervisorError as error:
             self._incidents.record("update", str(error).splitlines()[0], bad=True)
             raise
         finally:
-            await in_thread(self._clean_up, staged if staged != target else None, backup)
+            await in_thread(self.clean_up, backup)
         new = self._runner.version
         message = f"Updated Cortex from {old or 'an unknown version'} to {new}." if backup.binary.exists() else None
         moved = Moved(message or f"Installed Cortex {new} at {target}.", old, new)
         self._incidents.record("update", moved.message)
         return moved
+
+    def interrupted_target(self) -> Path | None:
+        target = (read_record(self._layout.update_plan) or {}).get("target")
+        return Path(target) if target else None
+
+    def let_interrupted_stand(self) -> None:
+        """Somebody else's Cortex has the data now, so going back would discard what is written to it."""
+        if self.interrupted_target():
+            self._remove_plan()
+            message = f"An interrupted update was not undone, as another Cortex runs. See {self._layout.backups}."
+            self._incidents.record("update", message, bad=True)
 
     async def undo_interrupted(self) -> bool:
         """Call it with the lock held and no child. Says whether there was an update to undo."""
@@ -105,20 +116,22 @@ class Updater:
             version = binaries.version(old) if old else None
         return version, Backup.begin(self._layout, old)
 
-    async def _stop(self, old: binary.Version | None) -> tuple[Census, bool] | None:
-        """What the old one held after the drain, and whether that counts proofs; None if it was down."""
-        runner = self._runner
+    async def _stop(self, old: binary.Version | None, stand_by: Path | None) -> tuple[Census, bool] | None:
+        """What the old one held after the drain, and whether that counts proofs; None if it is down.
+
+        `stand_by` is an old binary that is down only because it has not been started, and can be for the count.
+        """
+        runner, serving = self._runner, self._gate.link
         with_proofs = old is None or old >= STORES_PROOFS
         before = None
         try:
-            if link := await runner.quiesce(Phase.UPDATING, insist=True):
+            link = await runner.quiesce(Phase.UPDATING, insist=True)
+            if link := link or (await runner.start(stand_by) if stand_by else None):
                 before = await take_census(link, with_proofs=with_proofs), with_proofs
-        except Refusal:
-            assert runner.link
-            self._gate.open(runner.link)
-            raise
-        except Failure:
-            pass  # One that does not answer is as good as down.
+        except (Failure, StartFailed, Unfit):
+            if serving and not await serving.is_dead():
+                self._gate.open(serving)
+                raise
         await runner.reap()
         return before
 
@@ -166,14 +179,14 @@ class Updater:
                 f"and run `restart`; or restore them yourself and remove {layout.update_plan}"
             ) from error
 
-    def _clean_up(self, staged: Path | None, backup: Backup | None) -> None:
+    def clean_up(self, latest: Backup | None = None) -> None:
+        """Removes what an update leaves behind, however it ended."""
+        settings = self._current.settings
         with suppress(OSError):
             self._runner.binaries.unstage()
-            if staged:
-                staged.unlink(missing_ok=True)
+            binary.install_path(settings.cortex.binary_path).with_name(_STAGED).unlink(missing_ok=True)
         if not self._layout.update_plan.exists():
-            keep = self._current.settings.supervisor.update.keep_backups
-            prune(self._layout, keep, backup.folder if backup else None)
+            prune(self._layout, settings.supervisor.update.keep_backups, latest.folder if latest else None)
 
 
 def _mode_for(target: Path) -> int:

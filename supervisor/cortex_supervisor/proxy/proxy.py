@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from cortex_supervisor.cortex.bodies import Refused, snapshot_hazard
 from cortex_supervisor.cortex.gate import Gate
@@ -21,6 +22,7 @@ from cortex_supervisor.settings.current import Current
 from cortex_supervisor.waiting import Hold
 
 _HEALTH = lookup("GET", f"{API}/health")
+_SHORTEST_PROBE_WAIT = 1.0
 
 
 class Proxy:
@@ -81,8 +83,10 @@ class Proxy:
         while True:
             await hold.until(gate.changes, lambda: gate.link or not gate.worth_waiting)
             link = gate.link
-            if link and (answer := await self._shared_probe()):
-                return answer
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(hold.left, _SHORTEST_PROBE_WAIT)):
+                    if link and (answer := await self._shared_probe()):
+                        return answer
             if link is None or not await link.is_dead():
                 break
         status, reasons = self._verdict()

@@ -51,7 +51,17 @@ class _Verbatim(web.StreamResponse):
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         implied = self.keep_alive and request.version == HttpVersion11
         connection = b"" if implied else b"keep-alive" if self.keep_alive else b"close"
-        await request.writer.write(self._answer.encode(for_head=request.method == "HEAD", connection=connection))
+        transport = request.transport
+        if transport is None or transport.is_closing():
+            raise ConnectionResetError("the client has left")
+        transport.write(self._answer.encode(for_head=request.method == "HEAD", connection=connection))
+        if request.protocol.writing_paused:
+            try:
+                async with asyncio.timeout(BODY_SECONDS):
+                    await request.writer.drain()
+            except TimeoutError:
+                transport.abort()
+                raise ConnectionResetError("the client does not read its answer") from None
         return None
 
     async def write_eof(self, data: bytes = b"") -> None:
@@ -169,6 +179,8 @@ class Server:
         try:
             if size:
                 request = await _with_body(request, incoming)
+                self._held_bytes -= size - len(request.body)  # A chunked body was booked at the limit.
+                size = len(request.body)
             return await self._proxy.answer(request, _client(incoming))
         finally:
             self.held -= 1
@@ -190,8 +202,10 @@ class Server:
         target = incoming.raw_path
         if not target.startswith("/"):
             target = incoming.rel_url.raw_path_qs
-        if not target.startswith("/") or not target.isascii():
-            raise _Turned(400, "INVALID_INPUT", "The target must be a path, in ASCII. Percent-encode the rest.")
+        if not target.startswith("/") or not target.isascii() or "#" in target:
+            raise _Turned(
+                400, "INVALID_INPUT", "The target must be a path in ASCII, with no #. Percent-encode the rest."
+            )
         return Request(incoming.method, target, lines)
 
 

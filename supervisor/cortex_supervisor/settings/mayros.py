@@ -42,6 +42,8 @@ class PluginBlocks:
     """By plugin id, for every plugin with an entry that is not disabled. No `cortex` block gives an empty one."""
     notes: list[str]
     """What could not be read. A value that names an unset variable is left out of its block."""
+    disabled: list[str]
+    """A plugin with no entry may still be on by default."""
 
 
 def plugin_blocks(environ: Mapping[str, str] = os.environ) -> PluginBlocks:
@@ -55,7 +57,7 @@ def plugin_blocks(environ: Mapping[str, str] = os.environ) -> PluginBlocks:
             else:
                 usable.append(nest(keys, value))
         blocks[plugin] = merge(usable)
-    return PluginBlocks(config.file, blocks, config.notes)
+    return PluginBlocks(config.file, blocks, config.notes, config.plugins(enabled=False))
 
 
 class MayrosConfig:
@@ -73,11 +75,11 @@ class MayrosConfig:
         """False only if no block can have this key. It needs no parsing, which is slow for JSON5."""
         return any(word in self._text for word in (key, _INCLUDE, "\\u"))
 
-    def plugins(self) -> list[str]:
+    def plugins(self, *, enabled: bool = True) -> list[str]:
         return [
             plugin
             for plugin, entry in self._children(self._find(_PLUGINS)).items()
-            if _combine(self._children(entry).get("enabled", [])) is not False
+            if (_combine(self._children(entry).get("enabled", [])) is not False) == enabled
         ]
 
     def layers(self) -> list[Layer]:
