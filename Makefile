@@ -3,7 +3,7 @@ BIN := .venv/bin
 CORTEX_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cortex-supervisor/cortex
 export CORTEX_CACHE
 
-.PHONY: demo test lint cortex chaos test-systemd check-packaging
+.PHONY: bench demo test lint cortex chaos test-systemd check-packaging
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$(CORTEX_CACHE)/0.9.1/bin:$$PATH" cortex-supervisor demo
@@ -21,6 +21,10 @@ test-systemd: .venv/ready
 
 check-packaging:
 	PYTHON=$(PYTHON) tools/check-packaging
+
+# Options go in ARGS, as in: make bench ARGS=--quick
+bench: .venv/ready $(CORTEX_CACHE)/0.9.1/bin/aingle-cortex
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
