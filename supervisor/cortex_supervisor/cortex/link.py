@@ -168,6 +168,7 @@ class Link:
             async with asyncio.timeout(timeout):
                 await _open(connection, self.host, self.port, lane)
         except OSError as error:
+            allowance.refund()
             raise Unsent(f"cannot connect: {describe(error)}") from error
         if self.closed.is_set() or connection.closed:
             connection.abort(_RETIRED)

@@ -89,8 +89,10 @@ class Courier:
         """The head of the line has failed. Whether others succeed shows if the fault lies with it or with Cortex."""
         record = self._line.records.get(head.seq, Record())
         breaker = self._gate.breakers[head.route.feature]
-        is_blocked = record.may_be_overtaken or breaker.refusing or self._line.is_behind_a_late_write(head)
-        if is_blocked and await self._overtake(head, record, link):
+        was_refusing = breaker.refusing
+        is_blocked = record.may_be_overtaken or was_refusing or self._line.is_behind_a_late_write(head)
+        # A breaker that has just opened clears the way for the other features, so they get a round at once.
+        if is_blocked and (await self._overtake(head, record, link) or (breaker.refusing and not was_refusing)):
             return 0.0
         first_delay = self._current.settings.cortex.resilience.retry_delay_ms / 1000
         return max(record.pause(first_delay), breaker.seconds_until_trial)

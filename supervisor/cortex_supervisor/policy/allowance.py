@@ -30,6 +30,10 @@ class Allowance:
     def spend(self) -> None:
         self._tokens = self._refill() - 1
 
+    def refund(self) -> None:
+        """The request never reached Cortex."""
+        self._tokens = min(BURST, self._tokens + 1)
+
     def observe(self, remaining: int) -> None:
         """Cortex's own count is lower than ours when others share the address. It rounds down."""
         if remaining + 1 < self._tokens:
