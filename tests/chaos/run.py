@@ -7,8 +7,9 @@ from typing import NamedTuple
 from tests.chaos.clients import Load
 from tests.chaos.contents import read_contents
 from tests.chaos.model import Model
-from tests.chaos.targets import VERSION
+from tests.chaos.targets import PATIENCE, VERSION
 from tests.support.binaries import BareCortex, real_cortex
+from tests.support.net import wait_until
 
 FAULTS_PER_ROUND = 15
 
@@ -52,15 +53,21 @@ class Run:
         target = self.target
         (fault,) = random.choices(list(target.FAULTS), list(target.FAULTS.values()))
         self._wait_for_a_moment(random)
-        while True:
+
+        def struck():
             strike = Strike(state=target.state(), at=time.monotonic(), fault=fault)
             if getattr(target, fault)(random):
-                self.strikes.append(strike)
-                return
+                return strike
             target.wait_for_a_child()
+            return None
+
+        self.strikes.append(wait_until(struck, timeout=PATIENCE, what=f"a chance to {fault}"))
 
     def _wait_for_a_moment(self, random):
-        match random.choices(("at once", "start-up", "recovery", "service"), (2, 2, 2, 4))[0]:
+        (moment,) = random.choices(("at once", "start-up", "recovery", "service"), (2, 2, 2, 4))
+        if random.random() < 0.5 and self.target.wait_for_an_order():
+            moment = "at once"
+        match moment:
             case "at once":
                 time.sleep(0.4 * random.random() ** 2)
             case "start-up":

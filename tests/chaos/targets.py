@@ -37,9 +37,11 @@ _LONGEST_FREEZE = 1.2
 class Supervised:
     FAULTS = MappingProxyType(
         {
-            "kill_child": 30,
-            "kill_daemon": 9,
-            "kill_both": 10,
+            "kill_child": 26,
+            "kill_child_with_answers_unread": 8,
+            "kill_daemon": 4,
+            "kill_daemon_with_answers_unread": 7,
+            "kill_both": 8,
             "freeze_child": 8,
             "freeze_child_for_good": 4,
             "freeze_daemon": 5,
@@ -93,9 +95,13 @@ class Supervised:
     def wait_for_a_child(self):
         wait_until(lambda: self.state() != "no daemon" and self._children(), timeout=PATIENCE, what="a child")
 
+    def wait_for_an_order(self):
+        """Until a restart or update is holding requests. False if none is under way."""
+        return self._wait_during_orders(lambda: self.state() in ("stopping", "updating"))
+
     def wait_until_serving(self):
         def serving():
-            if self.state() != "running" or self._expected_exits or any(each.is_alive() for each in self._ordering):
+            if self.state() != "running" or self._expected_exits or self._is_ordering():
                 return False
             return any(_is_awake(child) for child in self._children())
 
@@ -122,6 +128,14 @@ class Supervised:
         self._expected_exits.add(-signal.SIGKILL)
         self._daemon.kill()
         return True
+
+    def kill_child_with_answers_unread(self, random):
+        struck = self._leave_answers_unread() and self.kill_child(random)
+        _signal(self._daemons(), signal.SIGCONT)
+        return struck
+
+    def kill_daemon_with_answers_unread(self, random):
+        return self._leave_answers_unread() and self.kill_daemon(random)
 
     def kill_both(self, random):
         if not (children := self._children()):
@@ -162,16 +176,23 @@ class Supervised:
         update = self.update if random.random() < 0.75 else self.update_to_a_bad_binary
         if not update(random):
             return False
-        order = self._ordering[-1]
         # Before the swap, or while there is a plan to undo.
         reached = random.choice((lambda: self.state() == "updating", self._daemon.layout.update_plan.exists))
-        deadline = time.monotonic() + PATIENCE
-        while order.is_alive() and not reached() and time.monotonic() < deadline:
-            time.sleep(0.003)
+        self._wait_during_orders(reached)
         time.sleep(random.uniform(0, 0.08))
-        if not order.is_alive():
+        if not self._is_ordering():
             return False
         return (random.random() < 0.5 and self.kill_both(random)) or self.kill_daemon(random)
+
+    def _leave_answers_unread(self):
+        """Freezes the daemon with writes that have landed unknown to it: a moment too short to be hit by chance."""
+        if not _signal(children := self._children(), signal.SIGSTOP):
+            return False
+        time.sleep(0.08)
+        _signal(self._daemons(), signal.SIGSTOP)
+        _signal(children, signal.SIGCONT)
+        time.sleep(0.03)
+        return True
 
     def _order(self, name, route, body=None):
         """In the background, so that the next fault can strike in the middle of it."""
@@ -190,6 +211,17 @@ class Supervised:
         self._ordering.append(threading.Thread(target=send, daemon=True))
         self._ordering[-1].start()
         return True
+
+    def _is_ordering(self):
+        return any(each.is_alive() for each in self._ordering)
+
+    def _wait_during_orders(self, reached):
+        # Each order has a timeout of its own. The steps of an update are too brief for wait_until's pauses.
+        while self._is_ordering():
+            if reached():
+                return True
+            time.sleep(0.005)
+        return False
 
     def _daemons(self):
         return [psutil.Process(self._daemon.process.pid)]
@@ -224,6 +256,9 @@ class Bare:
         return "running"
 
     wait_for_a_child = wait_until_serving = settle = state
+
+    def wait_for_an_order(self):
+        return False
 
     def kill_child(self, random):
         self._cortex.kill()
