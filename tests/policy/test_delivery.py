@@ -25,10 +25,10 @@ def test_a_write_is_rejected_once_it_has_arrived_and_failed_five_times_while_its
     assert "HTTP 500" in fail(record, 1).verdict
 
 
-def test_another_writes_failure_lifts_the_suspicion():
+def test_the_failure_of_its_like_lifts_the_suspicion():
     record = Record()
     record.saw_its_like_succeed()
-    fail(record, 4).saw_another_fail()
+    fail(record, 4).saw_its_like_fail()
     assert fail(record, 20).verdict is None
 
 
