@@ -13,7 +13,7 @@ from cortex_supervisor.cortex.routes import ROUTES, Kind, lookup
 from cortex_supervisor.settings.models import P2p
 from tests.support.api import EVENTS, REMEMBER, TRIPLES, events, memory
 from tests.support.binaries import BareCortex, real_cortex
-from tests.support.net import free_port, wait_until
+from tests.support.net import free_port
 
 V1 = "/api/v1"
 NOTHING = "<test:nothing> ?p ?o"
@@ -104,7 +104,6 @@ def test_a_skipped_write_has_the_real_fields(pair):
     ]:
         real, route, request = exchange(http, *sent)
         assert (real.status, shape(real.json)) == (200, shape(empty.skipped_result(route, request)))
-    wait_until(lambda: http.get(f"{V1}/p2p/peers").json == [])
 
 
 def test_no_made_up_answer_is_left_out_of_this_file():

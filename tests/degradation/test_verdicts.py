@@ -32,8 +32,6 @@ def test_failing_memory_routes_open_their_own_breaker_and_leave_the_graph_alone(
     assert http.get(HEALTH).json["status"] == "healthy"
 
     daemon.fault()
-    daemon.configure(cortex={"resilience": {"circuitResetMs": 10}})
-    daemon.control("POST", "reload")
     daemon.control("POST", "queue/retry", {"all": "pending"})
     assert wait_for_verdict(daemon, "healthy") == {}
     assert stored_memories(http) == ["kept"]
