@@ -81,7 +81,8 @@ class Trial:
             self.reload,
             *([self.restart_under_load] if self.socket else []),
             self.stop_and_start,
-            *([self.ensure, self.freeze_the_daemon] if self.user else []),
+            *([] if self.socket else [self.ensure]),
+            *([self.freeze_the_daemon] if self.user else []),
             self.bad_settings,
         ):
             print(f"ok  {self.name}: {step()}")
@@ -105,7 +106,7 @@ class Trial:
         (self.folder / "dependant.service").write_text(
             f"[Unit]\nRequires={UNIT}\nAfter={UNIT}\n[Service]\nType=oneshot\n"
             f'ExecStart=:"{PYTHON.replace("%", "%%")}" -m cortex_supervisor healthcheck '
-            "--url http://127.0.0.1:19090 --expected-status degraded\n"
+            "--url http://127.0.0.1:19090/health --expected-status degraded --wait 30\n"
         )
         self.control("daemon-reload")
         self.control("start", "dependant.service")
@@ -174,13 +175,15 @@ class Trial:
 
     def ensure(self) -> str:
         self.control("stop", UNIT)
-        command = [*AS_AGENT, *PROGRAM, "ensure", "--config", str(self.config)]
+        if not self.user:  # Its user may not start it, but can wait for it.
+            self.control("start", "--no-block", UNIT)
+        command = [*AS_AGENT, *PROGRAM, "ensure", "--timeout", "170", "--config", str(self.config)]
         callers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(5)]
         assert {caller.communicate(timeout=180)[0] for caller in callers} == {"http://127.0.0.1:19090\n"}
         self.everything_is_stored()
         assert (int(self.show("MainPID")), self.show("NRestarts")) == (status()["pid"], "0")
         assert len(cortex_processes()) == 1
-        return "five `ensure` at once start the unit: one daemon, one Cortex, no restart"
+        return "five `ensure` at once use the unit: one daemon, one Cortex, no restart"
 
     def freeze_the_daemon(self) -> str:
         pid = status()["pid"]

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 
@@ -29,7 +30,12 @@ def test_connections_wait_while_the_daemon_restarts_and_cortex_inherits_nothing(
     assert {*variables, "LISTEN_FDS", "LISTEN_PID", "LISTEN_FDNAMES"} <= first.environ().keys()
     child = daemon.upstream.get("/_standin/process").json
     assert not [name for name in child["environment"] if name in variables or name.startswith("LISTEN_")]
-    ours = {os.readlink(f"/proc/{first.pid}/fd/3"), str(daemon.layout.guard), str(daemon.layout.journal)}  # noqa: PTH115
+    [listener] = [each.fd for each in first.net_connections() if each.status == psutil.CONN_LISTEN]
+    ours = {
+        str(Path(f"/proc/{first.pid}/fd/{listener}").readlink()),
+        str(daemon.layout.guard),
+        str(daemon.layout.journal),
+    }
     assert not ours & set(child["descriptors"].values())
 
     with (

@@ -38,7 +38,7 @@ def install(config: Path | None, user: bool, socket: bool, run_as: str | None, d
 
     if user and run_as:
         raise click.UsageError("--run-as is for the system unit: a user unit runs as you")
-    usual = _user_units() if user else launch.SYSTEM_UNITS
+    usual = launch.user_units() if user else launch.SYSTEM_UNITS
     folder = (destination or usual).absolute()
     try:
         found = installation.for_user_unit(config) if user else installation.for_system_unit(config, run_as)
@@ -76,10 +76,6 @@ def install(config: Path | None, user: bool, socket: bool, run_as: str | None, d
     say("\n".join(f"  {shlex.join(command)}" for command in commands))
     if user:
         say("To start it at boot, and keep it running when you log out:\n  loginctl enable-linger")
-
-
-def _user_units() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
 
 
 def _write(unit: Path, text: str) -> None:
