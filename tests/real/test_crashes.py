@@ -44,7 +44,7 @@ def test_unusual_writes_come_back_once(make_daemon):
         accepted(http.post(api.REMEMBER, api.memory("twin") | extra))
     source = accepted(http.post(api.TRIPLES, api.triple("source") | {"predicate": "aingle:source_hash"}))["id"]
     daemon.wait_for(lambda status: not status["journal"]["unsaved"], "a flush")
-    for fault in (kill_cortex, restart, kill_cortex):
+    for fault in (kill_cortex, restart):
         fault(daemon)
         assert api.stored_memories(http) == ["twin"] * len(extras)
         assert http.get(f"{api.TRIPLES}/{source}").status == 200

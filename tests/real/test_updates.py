@@ -17,7 +17,7 @@ from tests.support.binaries import real_cortex
 def launcher(folder, version):
     """The old versions are debug builds of hundreds of megabytes, and an update copies what it is given."""
     path = folder / f"cortex-{version}"
-    path.write_text(f'#!/bin/sh\nexec {shlex.quote(str(real_cortex(version)))} "$@"\n')
+    path.write_text(f'#!/bin/sh\nRUST_BACKTRACE=0 exec {shlex.quote(str(real_cortex(version)))} "$@"\n')
     path.chmod(0o755)
     return path
 

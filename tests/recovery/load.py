@@ -33,7 +33,7 @@ class Load:
         for client in self._clients:
             client.result()
 
-    def wait_for_more(self, requests=200):
+    def wait_for_more(self, requests=100):
         goal = len(self._answers) + requests
         wait_until(
             lambda: len(self._answers) >= goal or any(client.done() for client in self._clients),

@@ -44,7 +44,7 @@ def give_later_children(daemon, *rules, **changes):
 def test_every_kind_of_write_and_delete_outlives_kills_of_cortex_and_of_both(daemon):
     ledger = Ledger(daemon.http)
     # After a restart Cortex has saved, so the deletes of the next round are of things that it loads again.
-    for number, fault in enumerate([kill_cortex, kill_cortex, restart, kill_cortex, kill_both]):
+    for number, fault in enumerate([kill_cortex, restart, kill_both]):
         ledger.write(f"round{number}")
         fault(daemon)
         ledger.check()

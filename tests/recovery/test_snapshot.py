@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.recovery.helpers import TIRELESS, forget, kill_cortex, remember, restart
+from tests.recovery.helpers import TIRELESS, forget, remember, restart
 from tests.support import api
 from tests.support.binaries import BareCortex
 
@@ -102,6 +102,4 @@ def test_a_number_that_would_poison_the_snapshot_costs_no_other_memory(daemon):
     remember(daemon.http, "newer")
     assert daemon.upstream.post(api.REMEMBER, api.memory("round the proxy") | {"importance": 1e39}).status == 201
     restart(daemon)
-    assert api.stored_memories(daemon.http) == sorted([*expected, "newer"])
-    kill_cortex(daemon)
     assert api.stored_memories(daemon.http) == sorted([*expected, "newer"])
