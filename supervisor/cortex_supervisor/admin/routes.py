@@ -2,10 +2,13 @@
 
 import hmac
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 
+from cortex_supervisor.admin import dashboard
 from cortex_supervisor.admin.control import BadRequest, Control
+from cortex_supervisor.admin.events import Events, describe
 from cortex_supervisor.admin.report import Report
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.errors import SupervisorError
@@ -15,15 +18,22 @@ from cortex_supervisor.proxy.traffic import Traffic
 
 Handler = Callable[[Request], Awaitable[Answer]]
 
+_EVENTS = ("GET", "/_supervisor/events")
+
 
 class Admin:
     def __init__(self, report: Report, traffic: Traffic, control: Control, token: str) -> None:
         self._report = report
+        self._traffic = traffic
+        self._events = Events(report.gate, partial(describe, report, traffic))
         self._authorization = f"Bearer {token}".encode()
         self._open: dict[tuple[str, str], Handler] = {
             ("GET", "/health"): self._health,
             ("GET", "/_supervisor/health"): self._health,
             ("GET", "/_supervisor/status"): self._status,
+            ("GET", "/_supervisor/metrics"): self._metrics,
+            ("GET", "/_supervisor/"): _dashboard,
+            ("GET", "/_supervisor"): _to_dashboard,
         }
         self._guarded: dict[tuple[str, str], Handler] = {
             ("POST", "/_supervisor/restart"): control.restart,
@@ -38,6 +48,8 @@ class Admin:
 
     async def answer(self, incoming: web.BaseRequest, request: Request) -> Answer | web.StreamResponse:
         key = ("GET" if request.method == "HEAD" else request.method, request.path)
+        if key == _EVENTS:
+            return await self._events.stream(incoming)
         if handler := self._open.get(key):
             return await handler(request)
         if (handler := self._guarded.get(key)) is None:
@@ -54,7 +66,7 @@ class Admin:
             return Answer.error(409, "NOT_DONE", str(error))
 
     def _no_such_route(self, request: Request) -> Answer:
-        if methods := [method for method, path in (*self._open, *self._guarded) if path == request.path]:
+        if methods := [method for method, path in (*self._open, _EVENTS, *self._guarded) if path == request.path]:
             return Answer.error(405, "METHOD_NOT_ALLOWED", f"Use {methods[0]}.").with_header("Allow", methods[0])
         return Answer.error(404, "NOT_FOUND", "The supervisor has no such route. Try /_supervisor/status.")
 
@@ -64,3 +76,16 @@ class Admin:
 
     async def _status(self, request: Request) -> Answer:
         return Answer.of(200, await self._report.status())
+
+    async def _metrics(self, request: Request) -> Answer:
+        from cortex_supervisor.admin.metrics import exposition  # A daemon that nobody scrapes saves its memory.
+
+        return exposition(await self._report.status(), self._traffic, self._report.lifecycle.restarts)
+
+
+async def _dashboard(request: Request) -> Answer:
+    return dashboard.page()
+
+
+async def _to_dashboard(request: Request) -> Answer:
+    return Answer(308).with_header("Location", "/_supervisor/")

@@ -1,0 +1,40 @@
+"""The dashboard: the files of this folder, served as one page that can load and run nothing else."""
+
+import base64
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from cortex_supervisor.cortex.messages import Answer
+
+
+@cache
+def page() -> Answer:
+    style, script = _read("style.css"), _read("charts.js") + _read("page.js")
+    html = _read("index.html").replace("/* style */", style).replace("/* script */", script)
+    policy = (
+        "default-src 'none'",
+        f"style-src {_digest(style)}",
+        f"script-src {_digest(script)}",
+        "connect-src 'self'",
+        "img-src data:",  # The empty icon, without which a browser asks Cortex for /favicon.ico.
+        "base-uri 'none'",
+        "form-action 'none'",
+        "frame-ancestors 'none'",
+        "require-trusted-types-for 'script'",
+    )
+    return (
+        Answer(200, body=html.encode())
+        .with_header("Content-Type", "text/html; charset=utf-8")
+        .with_header("Content-Security-Policy", "; ".join(policy))
+        .with_header("X-Content-Type-Options", "nosniff")
+        .with_header("Cache-Control", "no-store")
+    )
+
+
+def _read(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

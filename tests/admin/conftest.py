@@ -1,0 +1,16 @@
+import shutil
+import subprocess
+
+import pytest
+
+
+@pytest.fixture
+def promtool():
+    if not shutil.which("promtool"):
+        pytest.skip("promtool is not on PATH: it comes with Prometheus")
+
+    def run(*arguments, given=None):
+        done = subprocess.run(["promtool", *arguments], input=given, capture_output=True, text=True, timeout=90)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return run
