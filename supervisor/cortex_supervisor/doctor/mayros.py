@@ -1,0 +1,44 @@
+"""Whether Mayros is set to use the supervisor."""
+
+from collections.abc import Iterator
+
+from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
+from cortex_supervisor.proxy.hosts import is_loopback
+from cortex_supervisor.settings.mayros import SIDECAR_PLUGIN, PluginBlocks, plugin_blocks
+from cortex_supervisor.settings.models import Cortex
+
+_DEFAULT_HOST, _DEFAULT_PORT = "127.0.0.1", 19090
+
+
+def examine(installation: Installation) -> list[Finding]:
+    mayros = plugin_blocks()
+    if mayros.file is None:
+        return [ok("It has no configuration file here.")]
+    return list(_problems(mayros, installation.settings.cortex)) or [ok(f"{mayros.file} sends it to the supervisor.")]
+
+
+def _problems(mayros: PluginBlocks, ours: Cortex) -> Iterator[Finding]:
+    for note in mayros.notes:
+        yield warning("mayros_unreadable", f"{note}.", "Mend that, and run doctor again.")
+    # A plugin with no block may not use Cortex at all.
+    blocks = {plugin: block for plugin, block in mayros.blocks.items() if block or plugin == SIDECAR_PLUGIN}
+    if not mayros.notes and SIDECAR_PLUGIN not in mayros.disabled:
+        blocks.setdefault(SIDECAR_PLUGIN, {})  # It is on without an entry.
+
+    def setting(plugin: str, key: str, value: object) -> str:
+        return f"In {mayros.file}, set plugins.entries.{plugin}.config.cortex.{key} to {value}."
+
+    if SIDECAR_PLUGIN in blocks and blocks[SIDECAR_PLUGIN].get("autoStart") is not False:
+        message = "Mayros spawns a Cortex of its own when it finds none healthy, and the supervisor cannot guard that."
+        yield fault("mayros_spawns", message, setting(SIDECAR_PLUGIN, "autoStart", "false"))
+    for plugin, block in blocks.items():
+        host, port = str(block.get("host", _DEFAULT_HOST)), block.get("port", _DEFAULT_PORT)
+        if port != ours.port:
+            message = f"Its plugin {plugin} uses port {port}, but the supervisor serves on {ours.port}."
+            yield fault("mayros_port", message, setting(plugin, "port", ours.port))
+        if not (host == ours.host or ours.host in ("0.0.0.0", "::") or (is_loopback(host) and is_loopback(ours.host))):
+            message = f"Its plugin {plugin} uses the host {host}, but the supervisor serves on {ours.host}."
+            yield fault("mayros_host", message, setting(plugin, "host", ours.host))
+    if ours.port != _DEFAULT_PORT and blocks:
+        message = f"Any plugin with no cortex block of its own uses port {_DEFAULT_PORT}, not {ours.port}."
+        yield warning("mayros_default_port", message, "Give the port to every plugin that uses Cortex.")

@@ -1,0 +1,139 @@
+"""Who holds each port and the lock, and how many lanes there are."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cortex_supervisor import client
+from cortex_supervisor.cortex.lanes import usable_lanes
+from cortex_supervisor.cortex.link import authority, describe
+from cortex_supervisor.doctor.findings import Finding, Installation, Occupants, fault, ok, warning
+from cortex_supervisor.process.identity import name_of
+from cortex_supervisor.process.lock import Lock
+from cortex_supervisor.process.orphan import find_orphan
+from cortex_supervisor.process.ownership import UPSTREAM_HOST
+from cortex_supervisor.process.ports import Occupant, describe_holder, occupant, reachable
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.load import Loaded
+
+
+def unusable_host(host: str) -> Finding | None:
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM))
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        mend = "Set cortex.host to an address of this machine, such as 127.0.0.1."
+        return fault("host_unusable", f"Nothing can listen on {host}: {describe(error)}.", mend)
+    return None
+
+
+def find_occupants(loaded: Loaded) -> Occupants:
+    current = Current(loaded.settings, loaded.secrets_dir)
+    cortex, supervisor = loaded.settings.cortex, loaded.settings.supervisor
+
+    async def look() -> Occupants:
+        found = await asyncio.gather(
+            occupant(current, cortex.host, cortex.port),
+            occupant(current, UPSTREAM_HOST, supervisor.upstream_port),
+            occupant(current, cortex.host, supervisor.spare_port),
+        )
+        return Occupants(*found)
+
+    return asyncio.run(look())
+
+
+def examine_ports(installation: Installation) -> Iterator[Finding]:
+    yield _main_port(installation)
+    yield _upstream_port(installation)
+    yield _spare_port(installation)
+
+
+def _main_port(installation: Installation) -> Finding:
+    found, port = installation.occupants.main, installation.settings.cortex.port
+    if found is Occupant.NOBODY and (status := installation.status):
+        message = f"cortex.port: nothing listens on port {port}; the daemon is at {status['url']}."
+        return warning("port_unserved", message, "If the setting has changed, stop the daemon and start it again.")
+    if found is Occupant.CORTEX:
+        message = f"{_holder('cortex.port', found, port)} Clients bypass the supervisor, so no write is protected."
+        return fault("bare_cortex", message, "Stop that Cortex, or what started it. The supervisor then takes over.")
+    return _free_or_ours(installation, "cortex.port", found, port) or _taken("cortex.port", found, port)
+
+
+def _upstream_port(installation: Installation) -> Finding:
+    setting, found = "supervisor.upstreamPort", installation.occupants.upstream
+    port, spawns = installation.settings.supervisor.upstream_port, installation.settings.cortex.auto_start
+    if found is Occupant.NOBODY:
+        if spawns or installation.occupants.has_cortex:
+            return ok(f"{setting}: port {port} is free.")
+        message = f"{setting}: no Cortex listens on port {port}, and cortex.autoStart is false."
+        return fault("nothing_to_attach", message, "Start a Cortex on that port, or set cortex.autoStart to true.")
+    if child := find_orphan(installation.layout):
+        if installation.status:
+            return ok(f"{setting}: port {port} is held by the daemon's Cortex (PID {child[0]}).")
+        message = f"{_holder(setting, found, port)} It is the child of an earlier run."
+        return warning("orphan", message, "Start the supervisor, which stops it safely.")
+    if found is not Occupant.CORTEX:
+        return _taken(setting, found, port)
+    if not spawns:
+        return ok(_holder(setting, found, port))
+    message = f"{_holder(setting, found, port)} The supervisor attaches to it, and cannot undo its crashes."
+    return warning("attached", message, "Stop it, and the supervisor runs its own.")
+
+
+def _spare_port(installation: Installation) -> Finding:
+    setting, found = "supervisor.sparePort", installation.occupants.spare
+    port = installation.settings.supervisor.spare_port
+    finding = _free_or_ours(installation, setting, found, port) or _taken(setting, found, port)
+    needed = installation.occupants.main is Occupant.CORTEX
+    return finding._replace(level="warning") if finding.level == "fault" and not needed else finding
+
+
+def _free_or_ours(installation: Installation, setting: str, found: Occupant, port: int) -> Finding | None:
+    if found is Occupant.NOBODY:
+        return ok(f"{setting}: port {port} is free.")
+    if found is Occupant.SUPERVISOR and installation.status:
+        address = authority(reachable(installation.settings.cortex.host), port)
+        with suppress(client.NoAnswer):
+            match client.exchange("GET", f"http://{address}/_supervisor/status", client.TIMEOUT):
+                case (_, {"pid": pid}) if pid == installation.status["pid"]:
+                    return ok(f"{setting}: port {port} is held by the daemon.")
+    return None
+
+
+def _taken(setting: str, found: Occupant, port: int) -> Finding:
+    return fault("port_taken", _holder(setting, found, port), f"Stop it, or change {setting}.")
+
+
+def _holder(setting: str, found: Occupant, port: int) -> str:
+    return f"{setting}: {describe_holder(found, port)}."
+
+
+def examine_lock(installation: Installation) -> Iterator[Finding]:
+    path, status = installation.layout.lock, installation.status
+    holder, stale_because = Lock(installation.layout).read()
+    if stale_because:
+        yield warning("lock_stale", f"{path} is stale: {stale_because}.", "Start the supervisor, which reclaims it.")
+    elif holder is None:
+        yield ok("Nobody holds it.")
+    elif status and holder == name_of(status["pid"]):
+        yield ok("The daemon holds it.")
+    elif installation.occupants.has_cortex:
+        mend = "Stop that process if the supervisor is to run Cortex."
+        yield warning("lock_shared", f"{holder} holds {path}, and a Cortex is running.", mend)
+    else:
+        mend = "Stop that process; or if its Cortex uses another port, set cortex.port to that."
+        yield fault("lock_held", f"{holder} holds {path}, and no Cortex answers, so none can be started.", mend)
+
+
+def examine_lanes(installation: Installation) -> Iterator[Finding]:
+    wanted = installation.settings.supervisor.lanes
+    shared = "so all clients share Cortex's 100 requests a minute."
+    if wanted == 1:
+        yield warning("lanes_off", f"supervisor.lanes is 1, {shared}", "Remove that setting.")
+    elif (usable := usable_lanes(wanted)) == 1:
+        aliases = "for i in $(seq 2 254); do sudo ifconfig lo0 alias 127.0.0.$i up; done"
+        mend = f"Add loopback aliases, then start the daemon again. On macOS, until the next boot: `{aliases}`"
+        yield warning("single_lane", f"This machine has one loopback address, {shared}", mend)
+    else:
+        yield ok(f"{usable:,} loopback addresses can be used, each for 100 requests a minute.")
