@@ -7,7 +7,9 @@ import struct
 
 import pytest
 
+from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.bodies import parse_batch, parse_events, parse_triple
+from cortex_supervisor.cortex.events import as_triples
 from tests.contract.samples import BATCH, BODIES, CONTENT_TYPES, EVENTS, JSON, OK, TRIPLE, our_status, triple
 
 PIECES = [bytes([byte]) for byte in b'[]{},:"\\-+.eE019 \n\x00\xff'] + [
@@ -87,6 +89,14 @@ def test_we_echo_a_triple_as_a_create_and_a_batch_do(judge, name, value):
 
     assert json.dumps(created) == json.dumps(ours.echo(created["created_at"]))
     assert json.dumps(batched) == json.dumps(ours.echo(batched["created_at"], in_batch=True))
+
+
+def test_we_know_which_triples_an_event_becomes(api, name):
+    event = {"id": "1", "event_type": "t", "agent_id": "a", "timestamp": "2026", "session": "s", "parent_event": "0"}
+    body = json.dumps({"namespace": name, "events": [event | {"duration_ms": 5, "fields": {"k": "v"}}]}).encode()
+    assert send(api, EVENTS, body).status == 201
+    stored = api.get(f"/api/v1/triples?subject={name}:event:1").json["triples"]
+    assert {each["id"] for each in stored} == {each.id() for each in as_triples(bodies.read(bodies.EVENTS, JSON, body))}
 
 
 def test_we_count_events_as_cortex_does(api):

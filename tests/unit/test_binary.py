@@ -125,7 +125,7 @@ def test_a_child_inherits_nothing_that_is_meant_for_the_supervisor():
 def test_cortex_gets_the_secrets_and_a_quiet_log_unless_told_otherwise():
     secrets = {"AINGLE_JWT_SECRET": "j", "AINGLE_ADMIN_PASSWORD": "p"}
     found = binary.environment(Settings(), secrets, {"NOTIFY_SOCKET": "n", "AINGLE_JWT_SECRET": " j "})
-    assert found == secrets | {"NO_COLOR": "1", "RUST_LOG": "aingle_cortex=info"}
+    assert found == secrets | {"NO_COLOR": "1", "RUST_LOG": "aingle_cortex=info", "RUST_BACKTRACE": "0"}
     assert binary.environment(Settings(), secrets, {"RUST_LOG": "warn"})["RUST_LOG"] == "warn"
     settings = Settings(supervisor={"env": {"RUST_LOG": "debug"}})
     assert binary.environment(settings, secrets, {"RUST_LOG": "warn"})["RUST_LOG"] == "debug"

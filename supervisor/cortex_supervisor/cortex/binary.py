@@ -128,4 +128,5 @@ def clean_environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 def environment(settings: "Settings", secrets: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
     configured = {name: value.get_secret_value() for name, value in settings.supervisor.env.items()}
-    return {**_QUIET_LOG, **clean_environment(environ), **secrets, **configured}
+    # A backtrace would push the reason for a panic out of the lines that we keep.
+    return {**_QUIET_LOG, **clean_environment(environ), "RUST_BACKTRACE": "0", **secrets, **configured}

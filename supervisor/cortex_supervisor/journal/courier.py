@@ -104,11 +104,15 @@ class Courier:
         # Those that failed as witnesses before are passed over in turn, since several may be bad.
         to_skip, record.witnesses_failed = record.witnesses_failed, 0
         skipped = 0
-        for write in await self._behind(head):
+        # While no event can go, any number may be waiting. They are not even read: whatever could clash with one of
+        # them could clash with the head.
+        past_events = head.route.kind is Kind.EVENTS and self._gate.breakers[head.route.feature].refusing
+        depend = line.clash if past_events else line.depend
+        for write in await self._behind(head, past_events):
             kind = write.route.kind
             if write.seq not in line.backlog:
                 continue
-            free = kind not in failing and not any(line.depend(earlier, write) for earlier in passed)
+            free = kind not in failing and not any(depend(earlier, write) for earlier in passed)
             if free and kind is head.route.kind and skipped < to_skip:
                 skipped += 1
             elif free and await self._send(write, link, as_witness=True):
@@ -125,14 +129,12 @@ class Courier:
                 break
         return got_through
 
-    async def _behind(self, head: Write) -> list[Write]:
+    async def _behind(self, head: Write, past_events: bool) -> list[Write]:
         line = self._line
-        # Whatever depends on one event depends on all, so the head can stand for any number that wait with it.
-        stood_for = head.route.kind is Kind.EVENTS and self._gate.breakers[head.route.feature].refusing
         rows = await line.database.read(
             "SELECT seq FROM writes WHERE seq > ? AND seq < ? AND store = ? AND state = 'pending' AND kind != ? "
             "ORDER BY seq LIMIT ?",
-            *(head.seq, line.first_live, line.store, Kind.EVENTS if stood_for else "", 5 * PAGE_WRITES),
+            *(head.seq, line.first_live, line.store, Kind.EVENTS if past_events else "", 5 * PAGE_WRITES),
         )
         return await self._load([seq for (seq,) in rows if seq in line.backlog][:PAGE_WRITES])
 

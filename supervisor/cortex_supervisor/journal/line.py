@@ -73,9 +73,9 @@ class Line(ABC):
     async def tend(self, link: Link) -> None:
         """Removes rows that are no longer needed, for as long as this Cortex lives."""
 
+    @abstractmethod
     def depend(self, earlier: Write, later: Write) -> bool:
         """Whether the result depends on the order of two writes."""
-        return self.clash(earlier, later)
 
     async def prepare(self, writes: Sequence[Write]) -> None:  # noqa: B027
         """The backlog is about to send these."""

@@ -1,14 +1,17 @@
 """The line for triples and events. A row goes once a flush that was sent after its answer has answered."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.connection import Failure
+from cortex_supervisor.cortex.events import as_triples
 from cortex_supervisor.cortex.link import Link
 from cortex_supervisor.cortex.routes import Kind, Store, id_in, is_hex_id
+from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.line import Line
 from cortex_supervisor.journal.write import Write
@@ -34,13 +37,10 @@ class TripleLine(Line):
         self.to_resend = 0
 
     def clash(self, one: Write, other: Write) -> bool:
-        kinds = (one.route.kind, other.route.kind)
-        if Kind.BARRIER in kinds:
-            return True
-        if Kind.DELETE_TRIPLE not in kinds:
-            return False
-        these, those = _touches(one), _touches(other)
-        return not these or not those or not these.isdisjoint(those)
+        return _may_meet(one, other, _touches_at_a_glance)
+
+    def depend(self, earlier: Write, later: Write) -> bool:
+        return _may_meet(earlier, later, _touches)
 
     def delivered(self, write: Write, link: Link) -> None:
         if not link.recoverable:
@@ -86,17 +86,35 @@ class TripleLine(Line):
                 del unsaved[:covered]
 
 
+def _may_meet(one: Write, other: Write, touches: Callable[[Write], frozenset[str]]) -> bool:
+    kinds = (one.route.kind, other.route.kind)
+    if Kind.BARRIER in kinds:
+        return True
+    if Kind.DELETE_TRIPLE not in kinds:
+        return False
+    these, those = touches(one), touches(other)
+    return not these or not those or not these.isdisjoint(those)
+
+
+def _touches_at_a_glance(write: Write) -> frozenset[str]:
+    """A moment's wait costs a live write less than working out every id of a large one."""
+    if write.route.kind is Kind.EVENTS or len(write.request.body) > _LARGEST_PARSED:
+        return frozenset()
+    return _touches(write)
+
+
 def _touches(write: Write) -> frozenset[str]:
     if write.touches is None:
         write.touches = frozenset()
-        request = write.request
+        body = (write.request.content_type, write.request.body)
         with suppress(bodies.Refused):
             match write.route.kind:
-                case Kind.DELETE_TRIPLE if is_hex_id(target := id_in(write.route, request)):
+                case Kind.DELETE_TRIPLE if is_hex_id(target := id_in(write.route, write.request)):
                     write.touches = frozenset([target])
-                case Kind.TRIPLE if len(request.body) <= _LARGEST_PARSED:
-                    write.touches = frozenset([bodies.parse_triple(request.content_type, request.body).id()])
-                case Kind.BATCH if len(request.body) <= _LARGEST_PARSED:
-                    triples = bodies.parse_batch(request.content_type, request.body)
-                    write.touches = frozenset(triple.id() for triple in triples)
+                case Kind.TRIPLE:
+                    write.touches = frozenset([bodies.parse_triple(*body).id()])
+                case Kind.BATCH:
+                    write.touches = frozenset(map(Triple.id, bodies.parse_batch(*body)))
+                case Kind.EVENTS:
+                    write.touches = frozenset(map(Triple.id, as_triples(bodies.read(bodies.EVENTS, *body))))
     return write.touches

@@ -1,24 +1,14 @@
 """Trace events, which are stored as triples."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from cortex_supervisor.cortex.bodies import EVENTS
-from cortex_supervisor.cortex.triples import Triple
+from cortex_supervisor.cortex.events import FIELDS, as_triples
 from cortex_supervisor.standin.graph import Graph
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer
 
 Event = dict[str, Any]
 
-# For each field of an event: the last part of its predicate, and the kind of node that it names, if any.
-_FIELDS = {
-    "event_type": ("type", None),
-    "agent_id": ("agent", "agent"),
-    "timestamp": ("timestamp", None),
-    "session": ("session", "session"),
-    "parent_event": ("parent_event", "event"),
-    "duration_ms": ("duration_ms", None),
-}
 _MAX_CHAIN = 50
 
 
@@ -35,7 +25,7 @@ class Events:
 
     def _store(self, request: Request) -> Response:
         batch = request.read(EVENTS)
-        triples = [triple for event in batch["events"] for triple in _as_triples(batch["namespace"], event)]
+        triples = list(as_triples(batch))
         self._graph.insert(triples)
         return answer({"stored": len(batch["events"]), "triples_created": len(triples)}, 201)
 
@@ -71,19 +61,9 @@ class Events:
         return {name: _as_event(namespace, name, found) for name, found in values.items() if "type" in found}
 
 
-def _as_triples(namespace: str, event: Event) -> Iterator[Triple]:
-    prefix = f"{namespace}:event:"
-    for field, (predicate, kind) in _FIELDS.items():
-        if (value := event[field]) is not None:
-            stored = {"node": f"{namespace}:{kind}:{value}"} if kind else str(value)
-            yield Triple(prefix + event["id"], prefix + predicate, stored)
-    for predicate, value in event["fields"].items():
-        yield Triple(prefix + event["id"], prefix + predicate, value)
-
-
 def _as_event(namespace: str, name: str, values: dict[str, str]) -> Event:
     event: Event = {"id": name}
-    for field, (predicate, kind) in _FIELDS.items():
+    for field, (predicate, kind) in FIELDS.items():
         value = values.pop(predicate, None)
         event[field] = value.removeprefix(f"{namespace}:{kind}:") if value and kind else value
     duration = event["duration_ms"] or ""
