@@ -8,7 +8,9 @@ export CORTEX_CACHE
 demo: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$(CORTEX_CACHE)/0.9.1/bin:$$PATH" cortex-supervisor demo
 
+# Compiled first, because the tests start the daemon some hundreds of times.
 test: .venv/ready
+	$(BIN)/python -m compileall -q supervisor
 	$(BIN)/pytest -q -n 4
 
 # For example: make chaos FAULTS=500 SEED=1, or make chaos FLAGS='--bare --expect-loss'
@@ -24,21 +26,30 @@ check-packaging:
 
 # Options go in ARGS, as in: make bench ARGS=--quick
 bench: .venv/ready $(CORTEX_CACHE)/0.9.1/bin/aingle-cortex
+	$(BIN)/python -m compileall -q supervisor
 	$(BIN)/python -m benchmarks $(ARGS)
 
-lint: .venv/ready
+lint: .venv/ready .venv/layers/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=supervisor .venv/layers/bin/lint-imports
 	$(BIN)/python tools/reference.py --check
 
 # 0.4.1 holds old data to upgrade, and 0.6.3 is a real release that panics at start.
 cortex: $(foreach version,0.9.1 0.4.1 0.6.3,$(CORTEX_CACHE)/$(version)/bin/aingle-cortex)
 
 $(CORTEX_CACHE)/%/bin/aingle-cortex:
+	CARGO_PROFILE_DEV_DEBUG=0 CARGO_PROFILE_DEV_STRIP=true \
 	cargo install aingle_cortex --version $* --locked --root "$(CORTEX_CACHE)/$*" $(if $(filter 0.9.1,$*),,--debug)
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+# Apart from the rest: it brings rich, which structlog would then load into every daemon that we test or measure.
+.venv/layers/ready: | .venv/ready
+	$(PYTHON) -m venv .venv/layers
+	.venv/layers/bin/pip install --quiet --disable-pip-version-check 'import-linter>=2.18'
 	touch $@

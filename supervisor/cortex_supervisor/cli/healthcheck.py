@@ -96,7 +96,8 @@ def _ask_daemon(config: Path | None, timeout: float) -> _Finding:
 
 def _ask_service(url: str, timeout: float) -> _Finding:
     code, answer = client.exchange("GET", url, timeout, headers={"Accept": "application/json"})
-    return _read(answer, f"the answer (HTTP {code})")
+    hint = "; does --url lack a path, such as /health?" if code == 404 else ""
+    return _read(answer, f"the answer (HTTP {code}{hint})")
 
 
 def _read(answer: object, source: str) -> _Finding:
