@@ -40,6 +40,7 @@ log = structlog.get_logger()
 READY_SECONDS = 3.0
 """How long dependants are kept waiting for Cortex before they start without it."""
 HANDOVER_SECONDS = 0.5
+_OBJECTS_BEFORE_COLLECTION = 10_000  # At the default, every few requests in flight set off a collection.
 _MOST_DESCRIPTORS = 10240  # The most that macOS grants.
 
 
@@ -113,6 +114,7 @@ class Daemon:
             loop.add_signal_handler(number, self._request_stop)
         loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         gc.freeze()  # What start-up made lives for ever, so the collector need not keep looking at it.
+        gc.set_threshold(_OBJECTS_BEFORE_COLLECTION)
 
         async with self._core.running() as tasks:
             tasks.create_task(self._checks.run())

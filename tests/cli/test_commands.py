@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import signal
+import socket
 import subprocess
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -106,6 +107,8 @@ def test_the_queue_can_be_listed_and_dropped_with_and_without_a_daemon(command, 
     listing = command("queue", "list", "--json").stdout
     assert "hunter2" not in listing
     ids = [write["id"] for write in json.loads(listing)["writes"]]
+    unknown = project.run("queue", "drop", str(ids[0]), "999")
+    assert (unknown.returncode, "has the id 999" in unknown.stderr) == (1, True)
     assert command("queue", "drop", ids[0]).stdout == "Dropped 1 write.\n"
 
     command("stop")
@@ -152,3 +155,30 @@ def test_update_installs_with_no_daemon_and_replaces_under_one(command, invoke, 
     assert "0.9.2" in updated.stdout
     assert cortex_supervisor.status(project.config)["cortex"]["version"] == "0.9.2"
     assert not list(project.layout.ours.glob("fetch-*"))
+
+    def child_and_backups():
+        return cortex_supervisor.status(project.config)["cortex"]["pid"], set(project.layout.backups.iterdir())
+
+    before = child_and_backups()
+    assert command("update", "--latest").stdout == "Cortex 0.9.2 is the latest release, and is already installed.\n"
+    assert child_and_backups() == before
+
+
+def test_update_removes_a_killed_download_and_spares_one_under_way(invoke, project):
+    def folders_after_another_update():
+        assert "no such file" in invoke("update", project.home / "missing", "--config", project.config).stderr
+        return len(list(project.layout.ours.glob("fetch-*")))
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/cortex"
+        with subprocess.Popen([COMMAND, "update", url, "--sha256", "0" * 64, "--config", project.config]) as first:
+            try:
+                with silent.accept()[0]:
+                    assert folders_after_another_update() == 1
+                    first.kill()
+                    first.wait()
+            finally:
+                first.kill()
+    assert len(list(project.layout.ours.glob("fetch-*"))) == 1
+    assert folders_after_another_update() == 0

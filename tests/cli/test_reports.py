@@ -54,11 +54,12 @@ def test_control_characters_never_reach_the_terminal(invoke, scripted, command, 
 
 
 def test_with_no_daemon_logs_shows_the_end_of_the_file(invoke, default_layout):
-    entry = {"timestamp": "2026-01-02T03:04:05Z", "level": "warning", "event": "cortex", "line": "hello", "pid": 7}
+    entry = {"timestamp": "2026-01-02T03:04:05Z", "level": "warning", "event": "cortex", "pid": 7}
+    entry["line"] = "2026-01-02T03:04:05.123456Z  WARN hello"
     default_layout.log.write_bytes(b"too old\n" + json.dumps(entry).encode() + b"\nnot JSON \xff\n")
     result = invoke("logs", "-n", 2)
     first, second = result.stdout.splitlines()
-    assert first.endswith(":05 warning cortex: hello pid=7")
+    assert first.endswith(":05 warning cortex: WARN hello pid=7")
     assert second == "not JSON \ufffd"
     assert "No daemon is running" in result.stderr
     assert json.loads(invoke("logs", "-n", 2, "--json").stdout.splitlines()[0]) == entry
@@ -82,11 +83,19 @@ def test_queue_changes_what_was_named(invoke, scripted, arguments, route, select
     assert scripted.requests[-1] == (f"/_supervisor/queue/{route}", "Bearer the-token", selection)
 
 
-def test_queue_fails_when_an_id_matches_nothing(invoke, scripted):
-    scripted.answers["/_supervisor/queue/drop"] = (200, {"count": 1})
-    result = invoke("queue", "drop", 3, 4)
-    assert (result.exit_code, result.stdout) == (1, "Dropped 1 write.\n")
-    assert "1 ID matched no" in result.stderr
+def test_only_a_rejected_write_is_listed_as_refused(invoke, scripted):
+    write = {"id": 1, "acceptedAt": 0, "method": "POST", "target": "/", "body": "{}"}
+    writes = [write | {"state": "rejected", "error": "HTTP 405"}, write | {"state": "pending", "error": "HTTP 500"}]
+    scripted.answers["/_supervisor/queue"] = (200, {"pending": 1, "rejected": 1, "writes": writes})
+    lines = [line.strip() for line in invoke("queue", "list").stdout.splitlines()]
+    assert (lines[2], lines[4]) == ("refused: HTTP 405", "last try: HTTP 500")
+
+
+def test_listing_the_queue_makes_no_data_folder(invoke, own_home):
+    result = invoke("queue", "list")
+    assert (result.exit_code, result.stdout) == (0, "0 waiting, 0 rejected.\n")
+    assert "No daemon has run on" in result.stderr
+    assert not list(own_home.iterdir())
 
 
 @pytest.mark.parametrize("arguments", ["queue --config missing.json5 list", "queue list --config missing.json5"])

@@ -45,6 +45,8 @@ def test_version_names_the_program(invoke):
         ("ensure --config missing.json5", 78, "missing.json5: no such file"),
         ("--config x status", 2, "options go after the command: status --config"),
         ("ensure --timeout nan", 2, "expected 0 to"),
+        ("stauts", 2, "Did you mean status?"),
+        ("start", 2, "Did you mean ensure or run?"),
         ("exec", 2, "Missing argument"),
         ("exec -- ''", 2, "name is empty"),
         ("update", 2, "either SOURCE or --latest"),

@@ -1,12 +1,14 @@
 """One keep-alive connection to Cortex. It never resends, changes no byte, and knows whether a request was sent."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from typing import cast
 
 import httptools
 
-from cortex_supervisor.cortex.messages import Answer, Request, end_to_end
+from cortex_supervisor.cortex.messages import NOT_PASSED_ON, Answer, Request, without_named
 from cortex_supervisor.policy.allowance import Allowance
 
 HEADER_LIMIT = 64 * 1024
@@ -47,6 +49,8 @@ class Connection(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         self._waiter: asyncio.Future[Answer] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = self._deadline = self._timeout = math.inf
+        self._keep = False
         self._for_head = False
         self._room = self._answer_limit = 0
         self.on_message_begin()
@@ -57,30 +61,50 @@ class Connection(asyncio.Protocol):
         self._room = answer_limit + HEADER_LIMIT
         self._answer_limit = answer_limit
         self._waiter = waiter = self._loop.create_future()
-        self._timer = self._loop.call_later(timeout, self._expire, timeout, keep)
+        self._timeout, self._keep, self._deadline = timeout, keep, time.monotonic() + timeout
+        # A timer for each request is dear. One that is due soon enough stays, and sets itself again when it fires.
+        if self._deadline < self._timer_due:
+            self._set_timer()
         self._transport.write(request.encode())
         return waiter
 
     def abort(self, failure: Failure) -> None:
         if not self.closed:
             self.closed = True
+            self._cancel_timer()
             self._transport.close() if self._waiter is None else self._transport.abort()
             self._settle(failure)
             self._on_free(self)
 
-    def _expire(self, timeout: float, keep: bool) -> None:
-        if not keep:
-            self.abort(TimedOut(timeout))
+    def _set_timer(self) -> None:
+        self._cancel_timer()
+        self._timer = self._loop.call_later(self._deadline - time.monotonic(), self._on_timer)
+        self._timer_due = self._deadline
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, math.inf
+
+    def _on_timer(self) -> None:
+        self._cancel_timer()
+        if time.monotonic() >= self._deadline:
+            self._expire()
+        elif self._deadline < math.inf:
+            self._set_timer()
+
+    def _expire(self) -> None:
+        if not self._keep:
+            self.abort(TimedOut(self._timeout))
             return
         late: asyncio.Future[Answer] = self._loop.create_future()
         late.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._settle(TimedOut(timeout, late))
+        self._settle(TimedOut(self._timeout, late))
         self._waiter = late
 
     def _settle(self, outcome: Answer | Failure) -> None:
         waiter, self._waiter = self._waiter, None
-        if self._timer:
-            self._timer.cancel()
+        self._deadline = math.inf
         if waiter is None or waiter.done():
             return
         if isinstance(outcome, Failure):
@@ -114,30 +138,33 @@ class Connection(asyncio.Protocol):
     # Called by the parser.
 
     def on_message_begin(self) -> None:
-        self._headers: list[tuple[bytes, bytes]] = []
+        self._lines: list[bytes] = []
         self._chunks: list[bytes] = []
         self._connection = b""
         self._length: int | None = None
         self._chunked = self._ends_at_close = False
         self._head = b""
+        self._status = 0
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name, value))
-        match name.lower():
-            case b"x-ratelimit-remaining" if value.isdigit():
+        lowered = name.lower()
+        if lowered not in NOT_PASSED_ON:
+            self._lines.append(b"%b: %b\r\n" % (name, value))
+            if lowered == b"x-ratelimit-remaining" and value.isdigit():
                 self.allowance.observe(int(value))
-            case b"content-length":
-                self._length = int(value)
-            case b"transfer-encoding":
-                self._chunked = True
-            case b"connection":
-                self._connection += b"," + value
+        elif lowered == b"content-length":
+            self._length = int(value)
+        elif lowered == b"transfer-encoding":
+            self._chunked = True
+        elif lowered == b"connection" and value != b"keep-alive":
+            self._connection += b"," + value
 
     def on_headers_complete(self) -> None:
-        self._head = end_to_end(self._headers, self._connection)
+        self._status = self._parser.get_status_code()
+        self._head = b"".join(without_named(self._lines, self._connection) if self._connection else self._lines)
         if len(self._head) > HEADER_LIMIT:
             self.abort(TooLarge(f"the answer's headers are larger than {HEADER_LIMIT} bytes"))
-        elif self._parser.get_status_code() >= 200:
+        elif self._status >= 200:
             self._ends_at_close = self._length is None and not self._chunked
             if self._for_head:  # The parser cannot be told that no body follows, so it is of no further use.
                 self._finish(reusable=False)
@@ -146,7 +173,7 @@ class Connection(asyncio.Protocol):
         self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
-        if self._parser.get_status_code() >= 200 and self._waiter is not None:
+        if self._status >= 200 and self._waiter is not None:
             self._finish(reusable=self._parser.should_keep_alive())
 
     def _finish(self, *, reusable: bool) -> None:
@@ -155,7 +182,7 @@ class Connection(asyncio.Protocol):
             self.abort(TooLarge(f"the answer is larger than {self._answer_limit} bytes"))
             return
         head_length = self._length if self._for_head else None
-        self._settle(Answer(self._parser.get_status_code(), self._head, body, None, head_length))
+        self._settle(Answer(self._status, self._head, body, None, head_length))
         if reusable:
             self._on_free(self)
         else:

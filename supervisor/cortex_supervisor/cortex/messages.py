@@ -10,19 +10,17 @@ JSON_HEADER = b"content-type: application/json\r\n"
 BODY_LIMIT = 1024 * 1024
 
 # What concerns one connection only, what we frame anew, and what only we may say.
-_NOT_PASSED_ON = frozenset(
+NOT_PASSED_ON = frozenset(
     b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization te trailer transfer-encoding "
     b"upgrade content-length expect x-cortex-fallback".split()
 )
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 
 
-def end_to_end(headers: Iterable[tuple[bytes, bytes]], connection: bytes = b"") -> bytes:
-    """The header lines that a proxy passes on. `connection` is the value of that header, which can name more."""
-    dropped = _NOT_PASSED_ON
-    if connection:
-        dropped = dropped.union(name.strip() for name in connection.lower().split(b","))
-    return b"".join([b"%b: %b\r\n" % header for header in headers if header[0].lower() not in dropped])
+def without_named(lines: Iterable[bytes], connection: bytes) -> list[bytes]:
+    """Header lines, less those that the value of `Connection` names as meant for one hop."""
+    named = {name.strip() for name in connection.lower().split(b",")}
+    return [line for line in lines if line.partition(b":")[0].lower() not in named]
 
 
 class Request(NamedTuple):

@@ -1,5 +1,7 @@
 """Delivers one line's backlog, in order, without letting one bad write block the rest."""
 
+import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -36,6 +38,7 @@ class Courier:
         self._reject = reject
         self._batch_size = PAGE_WRITES
         """Halved by a batch that fails, and doubled by whatever succeeds."""
+        self._died_under = 0
         self._suspect_until = 0
         """Cortex died under a batch that ended here, so these writes go one by one."""
 
@@ -46,7 +49,7 @@ class Courier:
         line = self._line
         while not link.closed.is_set():
             await line.changes.until(lambda: line.backlog.has_before(line.first_live))
-            line.hurried = False
+            line.hurried, started = False, time.monotonic()
             try:
                 pause = await self._deliver(
                     await self._load(line.backlog.first(PAGE_WRITES, before=line.first_live)), link
@@ -55,7 +58,10 @@ class Courier:
                 pause = 1.0
             line.stalled = pause > 0 and not line.hurried
             line.changes.notify()
-            await line.changes.until(lambda: not line.stalled, pause)
+            # However much it is hurried, a line that fails must leave time for those that work.
+            rest = min(pause, 0.25, 4 * (time.monotonic() - started))
+            await asyncio.sleep(rest)
+            await line.changes.until(lambda: not line.stalled, pause - rest)
             line.stalled = False
 
     async def _load(self, seqs: Sequence[int]) -> list[Write]:
@@ -103,7 +109,7 @@ class Courier:
         passed, failing, got_through = [head], set(), False
         # Those that failed as witnesses before are passed over in turn, since several may be bad.
         to_skip, record.witnesses_failed = record.witnesses_failed, 0
-        skipped = 0
+        skipped, was_late = 0, line.is_behind_a_late_write(head)
         # While no event can go, any number may be waiting. They are not even read: whatever could clash with one of
         # them could clash with the head.
         past_events = head.route.kind is Kind.EVENTS and self._gate.breakers[head.route.feature].refusing
@@ -119,6 +125,8 @@ class Courier:
                 got_through = True
                 if kind is head.route.kind:
                     record.saw_its_like_succeed()
+                if (was_late or kind is head.route.kind) and not line.is_behind_a_late_write(head):
+                    break  # The head deserves another try.
                 continue
             elif free and not line.is_behind_a_late_write(write):
                 failing.add(kind)
@@ -221,8 +229,11 @@ class Courier:
         except Failure:
             await link.is_dead()
         finally:
-            if not taken and link.fault:
-                self._suspect_until = writes[-1].seq
+            if not taken and link.fault and link.owned:
+                # On one lane, going singly can take most of an hour, so it waits for a second death.
+                if link.lanes.count > 1 or self._died_under == writes[0].seq:
+                    self._suspect_until = writes[-1].seq
+                self._died_under = writes[0].seq
         for write in writes if taken else ():
             self._line.delivered(write, link)
         return taken

@@ -5,6 +5,7 @@ disk before it is sent, and if its outcome is lost it has landed only if Cortex 
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -48,6 +49,8 @@ class MemoryLine(Line):
         self._gone: set[str] = set()
         marked = f"SELECT {COLUMNS} FROM writes WHERE kind = 'remember' AND state = 'pending' AND sent_at IS NOT NULL"
         self._marked = {write.seq: write for write in map(Write.from_row, database.read_now(marked))}
+        self._in_doubt = set(self._marked)
+        """Those of the marked that may really have been sent."""
         self._outcome_lost = False
         self._changed = False
         self._one_at_a_time = asyncio.Lock()
@@ -59,16 +62,18 @@ class MemoryLine(Line):
         return self._aliases.latest(earlier.id) == self._aliases.latest(later.id)
 
     def disregard_earlier_attempts(self, write: Write) -> None:
-        self._marked.pop(write.seq, None)
+        self._in_doubt.discard(write.seq)
 
     def abandon(self, seq: int) -> None:
         super().abandon(seq)
         self._marked.pop(seq, None)
+        self._in_doubt.discard(seq)
 
     async def prepare(self, writes: Sequence[Write]) -> None:
         # One sync for the whole page, instead of one each. They still go one by one, so they land in this order.
         waiting = [write for write in writes if write.route.kind is Kind.REMEMBER and write.seq in self.backlog]
-        await self._mark(waiting)
+        if not self._outcome_lost:  # Or after a kill, that write's memory could be taken for one of these.
+            await self._mark(waiting)
 
     async def transmit(self, write: Write, sender: Sender, request: Request | None = None) -> Answer:
         if write.route.kind is Kind.FORGET:
@@ -139,9 +144,11 @@ class MemoryLine(Line):
         if write.seq not in self._marked:
             await self._mark([write])
         self._outcome_lost = True
+        self._in_doubt.add(write.seq)
         try:
             answer = await super().transmit(write, sender)
         except Unsent:
+            self._in_doubt.discard(write.seq)
             self._outcome_lost = False
             raise
         if answer.ok:
@@ -188,13 +195,15 @@ class MemoryLine(Line):
         still_in_flight = bool(self._late)
         memories = await list_memories(link)
         newcomers = [memory for memory in memories if memory.id not in self._known]
-        for seq in sorted(self._marked) if newcomers else ():
+        for seq in sorted(self._in_doubt & self._marked.keys()):
             if match := next((memory for memory in newcomers if _could_be(self._marked[seq], memory)), None):
                 newcomers.remove(match)
                 self._landed(self._marked[seq], match.id, link)
         listed = {memory.id for memory in memories}
         self._learn(listed)
         self._outcome_lost = still_in_flight
+        if not still_in_flight:
+            self._in_doubt.clear()
         evicted, self._seen = self._seen - listed, set(listed)
         if evicted:
             self._gone |= evicted
@@ -215,13 +224,15 @@ def _could_be(write: Write, memory: Listed) -> bool:
         sent = bodies.read(bodies.MEMORY, write.request.content_type, write.request.body)
     except bodies.Refused:
         return False
-    return bool(sent["entry_type"] == memory.entry_type and _outline(sent["data"]) == _outline(memory.data))
+    return bool(sent["entry_type"] == memory.entry_type) and _alike(sent["data"], memory.data)
 
 
-def _outline(data: object) -> object:
-    """The data without its numbers, which Cortex rewrites."""
-    if isinstance(data, dict):
-        return {key: _outline(value) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_outline(value) for value in data]
-    return data if isinstance(data, str) else None
+def _alike(sent: object, listed: object) -> bool:
+    """Equal, but for the last digits of numbers, which Cortex rewrites."""
+    if isinstance(sent, dict) and isinstance(listed, dict):
+        return sent.keys() == listed.keys() and all(_alike(sent[key], listed[key]) for key in sent)
+    if isinstance(sent, list) and isinstance(listed, list):
+        return len(sent) == len(listed) and all(map(_alike, sent, listed))
+    if isinstance(sent, float) and isinstance(listed, int | float):
+        return math.isclose(sent, listed, rel_tol=1e-12, abs_tol=1e-300)
+    return sent == listed

@@ -36,17 +36,16 @@ class Prober:
         self._current = current
         self._liveness = liveness
         self._last = Scan(Sign.SILENT, None, -math.inf)
-        self._scanning = asyncio.Lock()
+        self._scanning: asyncio.Task[Scan] | None = None
 
     async def scan(self, max_age: float = 0.0) -> Scan:
         """Asks the health route. Callers that overlap share one answer."""
-        asked = time.monotonic()
-        if self._last.answer and asked - self._last.ended < max_age:
+        if self._last.answer and time.monotonic() - self._last.ended < max_age:
             return self._last
-        async with self._scanning:
-            if self._last.ended <= asked:
-                self._last = await self._scan()
-        return self._last
+        # It outlives a caller that gives up, since Cortex scans on regardless. It ends with its timeout or the link.
+        if self._scanning is None or self._scanning.done():
+            self._scanning = asyncio.create_task(self._scan_and_keep())
+        return await asyncio.shield(self._scanning)
 
     async def answer_for_clients(self) -> Answer | None:
         if self._liveness.failures and self._last.answer is None:
@@ -71,6 +70,10 @@ class Prober:
             liveness.observe(sign, requests_succeeded=link.successes > successes)
             successes = link.successes
             yield
+
+    async def _scan_and_keep(self) -> Scan:
+        self._last = await self._scan()
+        return self._last
 
     async def _scan(self) -> Scan:
         started = time.monotonic()

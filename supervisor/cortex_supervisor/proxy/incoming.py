@@ -1,0 +1,92 @@
+"""Reading a client's request, and turning away one that is past a limit or not meant for us."""
+
+import asyncio
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from cortex_supervisor.cortex.messages import BODY_LIMIT, FALLBACK_HEADER, NOT_PASSED_ON, Answer, without_named
+from cortex_supervisor.proxy.hosts import is_allowed
+
+HEADER_BYTES = 64 * 1024
+BODY_SECONDS = 30.0
+
+
+class TurnedAway(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        self.code = code
+        self.answer = Answer.error(status, code, message)
+        if status == 503:
+            self.answer = self.answer._replace(fallback="unavailable").with_header("Retry-After", 1)
+
+
+class Head(NamedTuple):
+    lines: bytes
+    """The headers to pass on."""
+    body_size: int
+    """At most."""
+    takes_fallbacks: bool
+
+
+@lru_cache(maxsize=64)  # A client sends the same headers again and again.
+def read_head(headers: tuple[tuple[bytes, bytes], ...], own_host: str, allowed_hosts: tuple[str, ...]) -> Head:
+    if sum(len(name) + len(value) for name, value in headers) > HEADER_BYTES:
+        raise TurnedAway(431, "HEADERS_TOO_LARGE", f"The headers are larger than {HEADER_BYTES} bytes.")
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in headers:
+        values.setdefault(name.lower(), []).append(value)
+
+    def given(name: str) -> list[bytes]:
+        return values.get(name.lower().encode(), [])
+
+    for place in ("Host", "Origin"):
+        if not all(is_allowed(value.decode("latin-1"), own_host, allowed_hosts) for value in given(place)):
+            message = f"This {place} is not allowed. If it is yours, add its name to supervisor.allowedHosts."
+            raise TurnedAway(403, "FORBIDDEN", message)
+    size = BODY_LIMIT if given("Transfer-Encoding") else max(map(int, given("Content-Length")), default=0)
+    if size > BODY_LIMIT:
+        raise _too_large()
+    lines = [b"%b: %b\r\n" % header for header in headers if header[0].lower() not in NOT_PASSED_ON]
+    lines = without_named(lines, b",".join(given("Connection")))
+    if not given("Host"):
+        lines.append(b"host: localhost\r\n")
+    return Head(b"".join(lines), size, b"off" not in map(bytes.lower, given(FALLBACK_HEADER)))
+
+
+def read_target(incoming: web.BaseRequest) -> str:
+    target = incoming.raw_path
+    if not target.startswith("/"):
+        target = incoming.rel_url.raw_path_qs
+    if not target.startswith("/") or not target.isascii() or "#" in target:
+        raise TurnedAway(
+            400, "INVALID_INPUT", "The target must be a path in ASCII, with no #. Percent-encode the rest."
+        )
+    return target
+
+
+async def read_body(incoming: web.BaseRequest) -> bytes:
+    stream = incoming.content
+    if stream.is_eof() and stream.total_bytes <= BODY_LIMIT and not stream.exception():
+        return stream.read_nowait()
+    if incoming.headers.get("Expect", "").lower() == "100-continue":
+        with suppress(ConnectionError):
+            await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in stream.iter_any():
+                body += chunk
+                if len(body) > BODY_LIMIT:
+                    raise _too_large()
+    except TimeoutError:
+        raise TurnedAway(408, "BODY_TIMEOUT", f"The body did not arrive within {BODY_SECONDS:g} s.") from None
+    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+        raise TurnedAway(400, "INVALID_INPUT", "The body is incomplete or wrongly framed.") from None
+    return bytes(body)
+
+
+def _too_large() -> TurnedAway:
+    return TurnedAway(413, "PAYLOAD_TOO_LARGE", f"The body is larger than Cortex's limit of {BODY_LIMIT} bytes.")
