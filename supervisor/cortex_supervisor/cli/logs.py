@@ -1,6 +1,7 @@
 """`logs`: the daemon's recent events, and Cortex's output among them."""
 
 import json
+import re
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ Entry = dict[str, Any]
 _LONG_POLL = 20
 _LOOK_AGAIN = 0.25
 _COLOURS = {"warning": "yellow", "error": "red", "critical": "red"}
+_CORTEX_TIME = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z +")
+"""Cortex starts its lines with the time, which the entry already shows."""
 
 
 @click.command(epilog=examples("logs", "logs -f", "logs -n 1000 --json"))
@@ -104,7 +107,7 @@ def _as_text(entry: Entry) -> str:
         when = f"{datetime.fromisoformat(when).astimezone():%Y-%m-%d %H:%M:%S}"
     traceback = str(fields.pop("exception", "")).splitlines()
     if (text := fields.pop("line", fields.pop("message", None))) is not None:
-        event += f": {text}"
+        event += f": {_CORTEX_TIME.sub('', str(text))}"
     words = [event, *(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in fields.items())]
     head = f"{printable(when)} {coloured(f'{printable(level):7}', _COLOURS.get(level))} {printable(' '.join(words))}"
     return "\n".join([head, *(f"    {printable(line)}" for line in traceback)])

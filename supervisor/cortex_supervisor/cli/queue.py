@@ -1,6 +1,6 @@
 """`queue`: writes that wait for Cortex, and those that it refused."""
 
-import sys
+import os
 import time
 from pathlib import Path
 from typing import Any, Literal
@@ -35,8 +35,13 @@ def list_writes(config: Path | None, limit: int, as_json: bool) -> None:
 
     Headers are never shown, as they can hold credentials.
     """
-    if daemon := client.find(client.layout_of(config)):
+    layout = client.layout_of(config)
+    if daemon := client.find(layout):
         answer = daemon.get(f"queue?limit={limit}")
+    elif not os.path.lexists(layout.ours):
+        # Looking must not make a data folder, least of all at a mistyped path or under sudo.
+        say(f"No daemon has run on {layout.data}.", err=True)
+        answer = {"pending": 0, "rejected": 0, "writes": []}
     else:
         from cortex_supervisor import offline
 
@@ -55,7 +60,8 @@ def list_writes(config: Path | None, limit: int, as_json: bool) -> None:
 def _rows(write: dict[str, Any]) -> list[tuple[object, ...]]:
     age = duration(time.time() - write["acceptedAt"])
     row = (write["id"], write["state"], age, f"{write['method']} {write['target']}", write["body"])
-    return [row, ("", "", "", "", f"refused: {write['error']}")] if write["error"] else [row]
+    label = "refused" if write["state"] == "rejected" else "last try"
+    return [row, ("", "", "", "", f"{label}: {write['error']}")] if write["error"] else [row]
 
 
 @queue.command(epilog=examples("queue retry", "queue retry 17 18"))
@@ -65,11 +71,11 @@ def _rows(write: dict[str, Any]) -> list[tuple[object, ...]]:
 def retry(config: Path | None, ids: tuple[int, ...], as_json: bool) -> None:
     """Put rejected writes back in the queue.
 
-    With no ID, all of them. Exits 1 if an ID is not that of a rejected write.
+    With no ID, all of them. Each gets a new ID, at the end of the queue. Waiting writes are tried at once. An unknown
+    ID changes nothing and exits 1.
     """
     answer = _change(config, "retry", {"ids": sorted(set(ids))} if ids else {"all": "rejected"})
     report(answer, f"Queued {counted(answer['count'], 'write')} again.", as_json=as_json)
-    _expect_all(ids, answer["count"], "rejected")
 
 
 @queue.command(epilog=examples("queue drop 17 18", "queue drop --rejected"))
@@ -81,7 +87,7 @@ def retry(config: Path | None, ids: tuple[int, ...], as_json: bool) -> None:
 def drop(config: Path | None, ids: tuple[int, ...], rejected: bool, pending: bool, as_json: bool) -> None:
     """Discard writes for good.
 
-    Needs IDs, --rejected or --pending. Exits 1 if an ID is not that of a waiting or rejected write.
+    Needs IDs, --rejected or --pending. An unknown ID changes nothing and exits 1.
     """
     if bool(ids) + rejected + pending != 1:
         raise click.UsageError("say what to drop with one of: IDs from `queue list`, --rejected, --pending")
@@ -89,7 +95,6 @@ def drop(config: Path | None, ids: tuple[int, ...], rejected: bool, pending: boo
         config, "drop", {"ids": sorted(set(ids))} if ids else {"all": "pending" if pending else "rejected"}
     )
     report(answer, f"Dropped {counted(answer['count'], 'write')}.", as_json=as_json)
-    _expect_all(ids, answer["count"], "waiting or rejected")
 
 
 def _change(config: Path | None, action: Literal["retry", "drop"], selection: dict[str, Any]) -> Any:
@@ -98,9 +103,3 @@ def _change(config: Path | None, action: Literal["retry", "drop"], selection: di
     from cortex_supervisor import offline
 
     return offline.queue_change(config, action, selection)
-
-
-def _expect_all(ids: tuple[int, ...], count: int, state: str) -> None:
-    if (missed := len(set(ids)) - count) > 0:
-        say(f"{counted(missed, 'ID')} matched no {state} write; see `cortex-supervisor queue list`", err=True)
-        sys.exit(1)

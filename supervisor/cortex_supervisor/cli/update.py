@@ -1,8 +1,12 @@
 """`update`: fetches a candidate binary here, where progress can be shown, and hands it to the daemon."""
 
+import fcntl
+import filecmp
+import os
+import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,7 @@ from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
 
 _BYTES_PER_LINE = 8 * 1024 * 1024
+_SCRATCH = "fetch-"
 
 
 @click.command(
@@ -26,7 +31,7 @@ _BYTES_PER_LINE = 8 * 1024 * 1024
 )
 @config_option
 @click.argument("source", required=False, type=click.Path(readable=False))
-@click.option("--latest", is_flag=True, help="Take the latest release from GitHub.")
+@click.option("--latest", is_flag=True, help="Take the latest release from GitHub, unless it is installed.")
 @click.option("--sha256", metavar="HEX", help="The checksum that SOURCE must have. A URL needs one.")
 @json_option
 def update(config: Path | None, source: str | None, latest: bool, sha256: str | None, as_json: bool) -> None:
@@ -44,7 +49,7 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
     layout, limits = Layout(settings.cortex.data_dir), settings.supervisor.update
     try:
         layout.create()
-        with scratch_folder("fetch-", layout.ours) as folder:
+        with _download_folder(layout) as folder:
             candidate = folder / "aingle-cortex"
             with _progress() as progress:
                 options: dict[str, Any] = {"sha256": sha256, "max_bytes": limits.max_bytes, "progress": progress}
@@ -52,10 +57,42 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
                     fetch.fetch_latest(limits.release_url, candidate, **options)
                 else:
                     fetch.fetch(source, candidate, **options)
-            answer = _install(config, layout, candidate)
+            unchanged = latest and _already_installed(candidate, layout, settings.cortex.binary_path)
+            answer = unchanged or _install(config, layout, candidate)
     except OSError as error:
         raise SupervisorError(f"cannot update Cortex: {error}") from None
     report(answer, answer["message"], as_json=as_json)
+
+
+@contextmanager
+def _download_folder(layout: Layout) -> Iterator[Path]:
+    """Also removes those that killed commands left. Each live one holds a shared lock, which dies with it."""
+    lock = os.open(layout.ours, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Another is under way, so the next one will clean up.
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for left in layout.ours.glob(f"{_SCRATCH}*"):
+                shutil.rmtree(left, ignore_errors=True)
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        with scratch_folder(_SCRATCH, layout.ours) as folder:
+            yield folder
+    finally:
+        os.close(lock)
+
+
+def _already_installed(candidate: Path, layout: Layout, configured: Path | None) -> dict[str, Any] | None:
+    """Installing it again would restart Cortex for nothing, and push out the backup of the version before."""
+    from cortex_supervisor.cortex import binary
+
+    installed = binary.locate(configured)
+    if installed is None or not layout.proven_binary.exists() or layout.update_plan.exists():
+        return None
+    if not all(filecmp.cmp(candidate, each, shallow=False) for each in (installed, layout.proven_binary)):
+        return None
+    if (version := binary.read_version(installed)) is None:
+        return None
+    message = f"Cortex {version} is the latest release, and is already installed."
+    return {"message": message, "from": str(version), "to": str(version)}
 
 
 def _install(config: Path | None, layout: Layout, candidate: Path) -> Any:
