@@ -126,6 +126,7 @@ def block(**cortex):
 def test_a_mayros_that_leaves_the_starting_to_us_is_no_fault(patient):
     sidecar = block(port=patient.daemon.port, host="localhost", autoStart=False)
     assert mayros_faults(patient, {"memory-semantic": sidecar, "no-client-of-cortex": {}}) == {}
+    assert "settings_note" not in patient.examine()
     assert mayros_faults(patient, {"memory-semantic": {"enabled": False}}) == {}
 
 

@@ -22,6 +22,13 @@ _EXAMINATIONS: dict[str, Callable[[Installation], Iterable[Finding]]] = {
     "lanes": network.examine_lanes,
 }
 _EXAMINED_ELSEWHERE = ("journal_full", "journal_damaged", "snapshot_damaged", "spare_port", "writes_rejected")
+_MENDS = {
+    "cortex_failed": "See the other findings and `cortex-supervisor logs`, then run `cortex-supervisor restart`.",
+    "cortex_absent": "Mend what the findings below name. The daemon keeps looking, and needs no restart.",
+    "writes_pending": "They go by themselves once Cortex runs. `cortex-supervisor queue list` shows them.",
+}
+_ASKED_FOR = "cortex.autoStart has no effect"
+"""A note on Mayros's file. Its own examination asks for that very key."""
 
 
 def examine(config: Path | None) -> dict[str, list[Finding]]:
@@ -34,7 +41,9 @@ def examine(config: Path | None) -> dict[str, list[Finding]]:
     settings = loaded.settings
     report = {"settings": [ok(f"{loaded.file} is valid." if loaded.file else "No settings file; none is needed.")]}
     mend = "Change that setting, unless it is as you want it."
-    report["settings"] += [warning("settings_note", f"{note}.", mend) for note in loaded.notes]
+    report["settings"] += [
+        warning("settings_note", f"{note}.", mend) for note in loaded.notes if _ASKED_FOR not in note
+    ]
     if unusable := network.unusable_host(settings.cortex.host):
         report["settings"].append(unusable)
         return report
@@ -62,8 +71,7 @@ def _examine_daemon(layout: Layout) -> tuple[client.Status | None, list[Finding]
     for reason in status["reasons"]:
         if (code := reason["code"]) not in _EXAMINED_ELSEWHERE:
             mend = ADVICE[code][1] if code in ADVICE else "Wait. If it lasts, see `cortex-supervisor logs`."
-            if code in ("cortex_failed", "cortex_absent"):
-                mend = "See the other findings and `cortex-supervisor logs`, then run `cortex-supervisor restart`."
+            mend = _MENDS.get(code, mend)
             findings.append((fault if reason["severity"] == "unhealthy" else warning)(code, reason["message"], mend))
     return status, findings
 
