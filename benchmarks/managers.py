@@ -15,7 +15,7 @@ from benchmarks.daemon import daemon
 from benchmarks.measure import OURS
 from benchmarks.processes import accepts, end_family, environment, free_port, scratch, serving, wait_for
 from benchmarks.proxies import haproxy
-from benchmarks.upstreams import QUIET_LOG, cortex_arguments, fill
+from benchmarks.upstreams import CORTEX_ENV, cortex_arguments, fill
 
 PM2 = "pm2 + HAProxy"
 SUPERVISORD = "supervisord + HAProxy"
@@ -63,7 +63,7 @@ def supervisord() -> Iterator[Stack]:
         command = shlex.join([str(peers.find("cortex")), *cortex_arguments(port, fill(home / "data", 0))])
         config = home / "supervisord.conf"
         config.write_text(_SUPERVISORD.format(command=command.replace("%", "%%")))
-        with serving([peers.find("supervisord"), "-c", config], port, home, QUIET_LOG) as server:
+        with serving([peers.find("supervisord"), "-c", config], port, home, CORTEX_ENV) as server:
             yield Stack(port, [server.pid], home)
 
 
@@ -75,7 +75,7 @@ def pm2() -> Iterator[Stack]:
         app = {"name": "cortex", "script": str(peers.find("cortex")), "args": arguments, "interpreter": "none"}
         (home / "apps.json").write_text(json.dumps({"apps": [app]}))
         (home / "touch").touch()  # Without it, pm2 takes this for a first run and checks for an update.
-        env = environment(home) | QUIET_LOG | _PM2_OFFLINE | {"PM2_HOME": str(home)}
+        env = environment(home) | CORTEX_ENV | _PM2_OFFLINE | {"PM2_HOME": str(home)}
         pid_file = home / "pm2.pid"
         try:
             command = [str(peers.find("pm2")), "start", "apps.json"]

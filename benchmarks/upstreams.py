@@ -1,6 +1,7 @@
 """What the proxies stand in front of: the real Cortex, or nginx with fixed answers."""
 
 import json
+import secrets
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -13,8 +14,13 @@ from benchmarks import BenchError, peers
 from benchmarks.client import HEALTH, READ, TRIPLES, ask, count_triples, triple
 from benchmarks.processes import Server, free_port, scratch, serving
 
-QUIET_LOG = {"NO_COLOR": "1", "RUST_LOG": "aingle_cortex=info"}
-"""What the daemon gives its child. Without it, the peers' Cortex would log every request."""
+CORTEX_ENV = {
+    "NO_COLOR": "1",
+    "RUST_LOG": "aingle_cortex=info",
+    "AINGLE_JWT_SECRET": secrets.token_urlsafe(48),
+    "AINGLE_ADMIN_PASSWORD": secrets.token_urlsafe(15),
+}
+"""What the daemon gives its child. Without it, the peers' Cortex would log every request and skip a password hash."""
 SMALL_STORE = 1000
 _SEED_BATCH = 10_000
 
@@ -97,5 +103,5 @@ def _seeded(stored: int) -> TemporaryDirectory[str]:
 @contextmanager
 def _cortex_on(data: Path) -> Iterator[Server]:
     port = free_port()
-    with serving([peers.find("cortex"), *cortex_arguments(port, data)], port, data, QUIET_LOG) as server:
+    with serving([peers.find("cortex"), *cortex_arguments(port, data)], port, data, CORTEX_ENV) as server:
         yield server
