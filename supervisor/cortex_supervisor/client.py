@@ -148,8 +148,8 @@ def connect(layout: Layout, timeout: float = TIMEOUT) -> Daemon:
     if daemon := find(layout, timeout):
         return daemon
     raise NotRunning(
-        f"no daemon is running on {layout.data}. Start one with `cortex-supervisor ensure`, "
-        "or pass the --config of the one that you mean. One that is running keeps the dataDir that it started with."
+        f"no daemon is running on {layout.data}. Start one with `cortex-supervisor ensure`. "
+        "If one is running, pass its --config, with the dataDir that it started with."
     )
 
 

@@ -38,8 +38,11 @@ class Core:
                 yield tasks
                 raise _Finished
         except ExceptionGroup as group:
-            if faults := [error for error in group.exceptions if not isinstance(error, _Finished)]:
-                raise faults[0] from None
+            fault: BaseException | None = group.split(_Finished)[1]
+            while isinstance(fault, ExceptionGroup):
+                fault = fault.exceptions[0]
+            if fault:
+                raise fault from None
         finally:
             self.journal.database.close()
 

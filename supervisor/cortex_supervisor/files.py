@@ -52,10 +52,10 @@ def write_record(path: Path, fields: Mapping[str, object], *, durable: bool = Tr
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
-    """What `write_record` wrote, or None if the file is missing or is no record."""
+    """What `write_record` wrote, or None if the file is missing, unreadable or no record."""
     try:
         record = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except (OSError, ValueError):
         return None
     match record:
         case {"version": int(version)} if version > RECORD_VERSION:

@@ -24,7 +24,12 @@ class Incident(TypedDict):
 class Incidents:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.recent: deque[Incident] = deque((read_record(path) or {}).get("incidents", ()), maxlen=KEPT)
+        self.recent: deque[Incident] = deque(maxlen=KEPT)
+        stored = (read_record(path) or {}).get("incidents")
+        for incident in stored if isinstance(stored, list) else ():
+            match incident:
+                case {"at": float(at) | int(at), "kind": str(kind), "message": str(message)}:
+                    self.recent.append({"at": at, "kind": kind, "message": message})
 
     def record(self, kind: str, message: str, *, bad: bool = False) -> None:
         (log.warning if bad else log.info)(kind, message=message)

@@ -16,12 +16,8 @@ class Listed(NamedTuple):
 class Census(NamedTuple):
     triples: int
     memories: int
-    proofs: int
-
-    def shortfall(self, before: "Census") -> str:
-        """In words, what there is less of than before; empty if nothing."""
-        pairs = zip(self._fields, self, before, strict=True)
-        return ", ".join(f"{now:,} {what} instead of {then:,}" for what, now, then in pairs if now < then)
+    proofs: int | None
+    """None for a version that does not store them."""
 
 
 async def list_memories(link: Link) -> list[Listed]:
@@ -38,9 +34,17 @@ async def list_memories(link: Link) -> list[Listed]:
 
 async def take_census(link: Link, *, with_proofs: bool) -> Census:
     stats = (await link.ask("GET", "stats")).json()
-    proofs = (await link.ask("GET", "proofs/stats")).json() if with_proofs else {"total_proofs": 0}
+    proofs = (await link.ask("GET", "proofs/stats")).fields() if with_proofs else {}
     memories = await list_memories(link)
     try:
-        return Census(int(stats["graph"]["triple_count"]), len(memories), int(proofs["total_proofs"]))
+        return Census(
+            int(stats["graph"]["triple_count"]), len(memories), int(proofs["total_proofs"]) if with_proofs else None
+        )
     except (KeyError, TypeError, ValueError):
         raise Cut("its statistics are not of the form that we know") from None
+
+
+async def shortfall(link: Link, before: Census) -> str:
+    """In words, what there is less of than before; empty if nothing."""
+    counts = zip(Census._fields, await take_census(link, with_proofs=before.proofs is not None), before, strict=True)
+    return ", ".join(f"{now:,} {what} instead of {then:,}" for what, now, then in counts if (now or 0) < (then or 0))

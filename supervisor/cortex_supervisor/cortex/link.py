@@ -182,7 +182,8 @@ class Link:
         remote = self._remote_of.get(connection)
         if connection.closed:
             self._connections.discard(connection)
-            self._remote_of.pop(connection, None)
+            if self._remote_of.pop(connection, None) and remote not in self._remote_of.values():
+                self._idle.pop(remote, None)
         elif len(self._idle[remote]) < IDLE_CONNECTIONS:
             self._idle[remote].append(connection)
         else:

@@ -185,7 +185,8 @@ class Database:
                 self._connection.execute("BEGIN IMMEDIATE")
                 for statement in statements:
                     self._connection.execute(*statement)
-        self.size = self._measure() if growth is None else self.size + growth
+        with suppress(sqlite3.Error):  # The commit stands.
+            self.size = self._measure() if growth is None else self.size + growth
 
     def _measure(self) -> int:
         return int(self.read_now("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0])

@@ -158,13 +158,15 @@ class Journal:
                 return resent
 
     async def _report_recovery(self, link: Link, queued: int, resent: list[int]) -> None:
-        place = self.database.next_seq
+        place, rejected = self.database.next_seq, len(self.rejected)
         everything = (self.triples, self.memories, self.proofs)
         await self._changes.until(lambda: all(each.has_delivered(link, place) for each in everything))
         done = [f"resent {counted(sum(resent), 'write')}"] if any(resent) else []
         done += [f"delivered {counted(queued, 'write')} from the queue"] if queued > 0 else []
         if done:
-            self._incidents.record("recovery", f"Recovered: {' and '.join(done)}.")
+            refused = len(self.rejected) - rejected
+            but = f", of which Cortex refused {refused:,}" if refused > 0 else ""
+            self._incidents.record("recovery", f"Recovered: {' and '.join(done)}{but}.", bad=refused > 0)
 
     def _is_through(self, line: Line, link: Link) -> bool:
         return line.has_delivered(link, self.database.next_seq)

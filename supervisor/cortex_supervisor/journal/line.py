@@ -8,18 +8,23 @@ lower sequence numbers, so nothing can deadlock, and resending rows in that orde
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from cortex_supervisor.cortex.connection import TimedOut
 from cortex_supervisor.cortex.link import Link
-from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer, Request
 from cortex_supervisor.cortex.routes import Kind, Store
 from cortex_supervisor.journal.backlog import Backlog
-from cortex_supervisor.journal.database import Database
+from cortex_supervisor.journal.database import Database, JournalError
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.delivery import Record
 from cortex_supervisor.waiting import Changes, Hold
+
+PAGE_WRITES = 4000
+PAGE_BYTES = BODY_LIMIT - 64
+"""So that a page always fits in one batch."""
 
 _MAY_CLASH = frozenset((Kind.DELETE_TRIPLE, Kind.BARRIER, Kind.REMEMBER))
 
@@ -79,6 +84,15 @@ class Line(ABC):
 
     async def prepare(self, writes: Sequence[Write]) -> None:  # noqa: B027
         """The backlog is about to send these."""
+
+    async def load(self, seqs: Sequence[int]) -> list[Write]:
+        """A page: the first of these writes of the backlog."""
+        with suppress(JournalError):  # Triples can be delivered from a full disk.
+            await self.database.settle()
+        page = await self.database.load(seqs[:PAGE_WRITES], PAGE_BYTES)
+        if seqs and not page:
+            self.abandon(seqs[0])
+        return page
 
     async def transmit(self, write: Write, sender: Sender, request: Request | None = None) -> Answer:
         """One attempt. One that times out stays in flight, because Cortex may apply it after later writes."""

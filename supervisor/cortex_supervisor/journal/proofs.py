@@ -4,12 +4,12 @@ import asyncio
 import json
 import re
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from cortex_supervisor.cortex import bodies
-from cortex_supervisor.cortex.connection import Cut, TimedOut
+from cortex_supervisor.cortex.connection import Cut, Failure, TimedOut
 from cortex_supervisor.cortex.link import Link, Refusal
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.outcomes import is_fault
@@ -18,10 +18,10 @@ from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.line import Sender
 from cortex_supervisor.journal.write import COLUMNS, Write
+from cortex_supervisor.policy.delivery import Record
 from cortex_supervisor.waiting import Changes
 
 SAVED_AFTER_SECONDS = 60.0
-FAULTS_BEFORE_REJECTION = 8
 
 _UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ID_FIELD = {Kind.PROOF: "proof_id", Kind.CHECKPOINT: "checkpointId"}
@@ -40,8 +40,7 @@ class Proofs:
         self._aliases = aliases
         self._reject = reject
         self._unsaved: deque[tuple[float, int]] = deque()
-        self._faults: Counter[int] = Counter()
-        self._late: asyncio.Future[Answer] | None = None
+        self._records: dict[int, Record] = {}
 
     def has_delivered(self, link: Link, before: int) -> bool:
         return link is self.link
@@ -101,47 +100,56 @@ class Proofs:
             self._database.remove(saved)
 
     async def _restore(self, write: Write, sender: Sender, known: set[str]) -> bool:
-        """Whether it had to be sent again."""
-        question = sender.link.own_request("GET", f"{API}/proofs/{write.id}")
-        found = await sender.send(question)
-        if not found.ok and found.status != 404:
-            raise Refusal(question, found)
-        as_it_should_be = found.ok != (write.route.kind is Kind.DELETE_PROOF)
-        if not as_it_should_be:
-            refusal = await self._resend(write, sender, known)
-            if refusal:
-                self._faults[write.seq] += 1
-                if is_fault(write.route, refusal) and self._faults[write.seq] < FAULTS_BEFORE_REJECTION:
-                    raise Refusal(write.request, refusal)
-                del self._faults[write.seq]
-                self._reject(write, refusal.describe())
-                return False
+        """Whether it had to be sent again. One that keeps failing is rejected, since every proof route waits for it."""
+        link = sender.link
+        record = self._records.setdefault(write.seq, Record(failures_alone=0))
+        if record.verdict:
+            return self._give_up(write, record.verdict)
+        answer = await sender.send(link.own_request("GET", f"{API}/proofs/{write.id}"))
+        is_lost = answer.ok if write.route.kind is Kind.DELETE_PROOF else answer.status == 404
+        if is_lost:
+            try:
+                answer = await self._resend(write, sender, known)
+            except Failure:
+                await link.is_dead()
+                raise
+            finally:
+                record.deaths += link.fault is not None
+        if is_fault(write.route, answer):
+            record.failed(answer.describe(), sent=True)
+            raise Refusal(write.request, answer)
+        if not answer.ok and (answer.status != 404 or write.route.kind is not Kind.DELETE_PROOF):
+            return self._give_up(write, answer.describe())
+        del self._records[write.seq]
         self._unsaved.append((time.monotonic(), write.seq))
-        return not as_it_should_be
+        return is_lost
 
-    async def _resend(self, write: Write, sender: Sender, known: set[str]) -> Answer | None:
-        """Cortex's answer if it refuses."""
+    def _give_up(self, write: Write, why: str) -> bool:
+        del self._records[write.seq]
+        self._reject(write, why)
+        return False
+
+    async def _resend(self, write: Write, sender: Sender, known: set[str]) -> Answer:
         if write.route.kind is Kind.DELETE_PROOF:
-            answer = await sender.send(write.request)
-            return None if answer.ok else answer
-        if self._late:  # Looking proves nothing while an earlier resend may still land.
-            await asyncio.wait([self._late])
-        new_id = write.sent_at and await _newcomer(sender.link, write.sent_at, known)
-        if not new_id:
+            return await sender.send(write.request)
+        answer = Answer(200)
+        if not (new_id := write.sent_at and await _newcomer(sender.link, write.sent_at, known)):
             self._database.note("UPDATE writes SET sent_at = ? WHERE seq = ?", time.time(), write.seq)
             await self._database.settle()
             try:
                 answer = await sender.send(write.request, keep=True)
             except TimedOut as timed_out:
-                self._late = timed_out.late
-                raise
+                # Looking would prove nothing while it may still land. The link closes if it never does.
+                assert timed_out.late
+                answer = await asyncio.shield(timed_out.late)
             if not answer.ok:
                 return answer
-            new_id = str(answer.fields().get(_ID_FIELD[write.route.kind]))
+            if not isinstance(new_id := answer.fields().get(_ID_FIELD[write.route.kind]), str):
+                raise Cut("its answer names no id")
         known.add(new_id)
         self._aliases.rename(write.id, new_id)
         self._database.note("UPDATE writes SET id = ?, sent_at = NULL WHERE seq = ?", new_id, write.seq)
-        return None
+        return answer
 
 
 async def _newcomer(link: Link, sent_at: float, known: set[str]) -> str | None:

@@ -15,10 +15,8 @@ from cortex_supervisor.journal.memories import MemoryLine
 from cortex_supervisor.journal.proofs import Proofs
 from cortex_supervisor.journal.room import Room
 from cortex_supervisor.journal.triples import TripleLine
-from cortex_supervisor.journal.write import Write
+from cortex_supervisor.journal.write import LARGEST_PARSED_INLINE, Write
 from cortex_supervisor.policy.delivery import Record
-
-LARGEST_PARSED_INLINE = 64 * 1024
 
 
 class Ticket:
@@ -134,7 +132,6 @@ class WriteTicket(_InLine):
 
     async def answered(self, answer: Answer, link: Link) -> Answer:
         if answer.ok:
-            self._write.done = True
             self._line.delivered(self._write, link)
         else:
             await self.give_up()
@@ -150,6 +147,7 @@ class WriteTicket(_InLine):
             self._room.check()
             await self._line.database.append(write)
         if write.done:  # It was in doubt, and has been found meanwhile.
+            await self._on_disk()
             return first_answer(self.route, self.request, write.id)
         self._room.check(already_on_disk=True)
         if deaths:

@@ -14,7 +14,7 @@ from cortex_supervisor.cortex.routes import Kind, Store, id_in, is_hex_id
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.line import Line
-from cortex_supervisor.journal.write import Write
+from cortex_supervisor.journal.write import LARGEST_PARSED_INLINE, Write
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.waiting import Changes
 
@@ -22,7 +22,6 @@ log = structlog.get_logger()
 
 ONE_LANE_FLUSH_SECONDS = 10.0
 """A flush every second would take more than half of a single lane's allowance."""
-_LARGEST_PARSED = 64 * 1024
 
 
 class TripleLine(Line):
@@ -98,7 +97,7 @@ def _may_meet(one: Write, other: Write, touches: Callable[[Write], frozenset[str
 
 def _touches_at_a_glance(write: Write) -> frozenset[str]:
     """A moment's wait costs a live write less than working out every id of a large one."""
-    if write.route.kind is Kind.EVENTS or len(write.request.body) > _LARGEST_PARSED:
+    if write.route.kind is Kind.EVENTS or len(write.request.body) > LARGEST_PARSED_INLINE:
         return frozenset()
     return _touches(write)
 

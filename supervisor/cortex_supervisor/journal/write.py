@@ -8,6 +8,9 @@ from cortex_supervisor.cortex.routes import Route, lookup
 
 COLUMNS = "seq, method, target, headers, body, id, sent_at"
 
+LARGEST_PARSED_INLINE = 64 * 1024
+"""A larger body would hold up the event loop."""
+
 
 @dataclass(slots=True, eq=False)
 class Write:
@@ -19,7 +22,7 @@ class Write:
     stored: bool = False
     """It has a row."""
     done: bool = False
-    """Cortex took it."""
+    """For a `remember`: Cortex has it, as its answer said or a look has shown."""
     touches: frozenset[str] | None = None
     """The ids of its triples, once somebody has needed them. Empty if they could be any."""
 

@@ -24,8 +24,14 @@ class Liveness:
         self.failures = 0
         self.said: Sign | None = None
         """Cortex's last verdict on itself."""
+        self._last: Sign | None = None
+
+    @property
+    def is_silent(self) -> bool:
+        return self.failures > 0 and self._last is Sign.SILENT
 
     def observe(self, sign: Sign, *, requests_succeeded: bool) -> None:
+        self._last = sign
         if sign in (Sign.HEALTHY, Sign.DEGRADED, Sign.UNHEALTHY):
             self.said = sign
         if sign is Sign.UNHEALTHY or (sign is Sign.SILENT and not requests_succeeded):

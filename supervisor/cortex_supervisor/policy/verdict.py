@@ -148,9 +148,10 @@ def _features(facts: Facts) -> Iterator[Reason]:
 
 
 def _checks(facts: Facts) -> Iterator[Reason]:
+    unaffected = " Cortex is served as usual." if facts.phase is Phase.RUNNING else ""
     for check in facts.checks:
         if check.passing is False:
             severity = Status.UNHEALTHY if check.critical else Status.DEGRADED
-            yield Reason("check_failing", f"{check.name}: {check.error}. Cortex is served as usual.", severity)
+            yield Reason("check_failing", f"{check.name}: {check.error}.{unaffected}", severity)
         elif check.passing is None and check.critical:
             yield Reason("check_pending", f"{check.name}: it has not passed yet.", Status.UNHEALTHY)

@@ -36,7 +36,10 @@ class Binaries:
     def version(self, path: Path) -> binary.Version | None:
         key = f"{path} {signature(path)}"
         if key not in self._versions:
-            self._versions[key] = binary.read_version(path)
+            try:
+                self._versions[key] = binary.read_version(path)
+            except OSError:  # No room for its output. Running Cortex matters more than knowing its version.
+                return None
         return self._versions[key]
 
     def may_be_swapped(self, path: Path, configured: Path | None) -> bool:
@@ -44,7 +47,7 @@ class Binaries:
         record = self._record
         moved_home = configured is None and record.get("located") and path == binary.default_path()
         return bool(
-            (record.get("path") == str(path) or moved_home) and signature(path) not in (None, record["signature"])
+            (record.get("path") == str(path) or moved_home) and signature(path) not in (None, record.get("signature"))
         )
 
     def is_swapped(self, path: Path, configured: Path | None) -> bool:

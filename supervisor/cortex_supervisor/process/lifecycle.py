@@ -14,20 +14,20 @@ from typing import Any, TypeVar
 import structlog
 
 from cortex_supervisor.cortex import binary
-from cortex_supervisor.cortex.connection import Failure
 from cortex_supervisor.cortex.gate import Gate
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.policy.liveness import Sign
 from cortex_supervisor.policy.restart import RestartBudget
 from cortex_supervisor.policy.verdict import Phase
-from cortex_supervisor.process.binaries import signature
 from cortex_supervisor.process.child import Exit
 from cortex_supervisor.process.orphan import stop_orphan
 from cortex_supervisor.process.ownership import UPSTREAM_HOST, Attach, Ownership, Spawn, Wait
+from cortex_supervisor.process.plan import Plan
 from cortex_supervisor.process.runner import Runner, StartFailed, Unfit
+from cortex_supervisor.process.swaps import Swaps
 from cortex_supervisor.process.update import Moved, Updater
+from cortex_supervisor.process.watch import watch_health
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.waiting import cancel, in_thread
 
@@ -40,8 +40,7 @@ LOOK_SECONDS = 0.5
 START_PATIENCE = 10.0
 """How long an update waits for a starting Cortex, whose contents it would like to verify against."""
 LONGEST_UPDATE = 600.0
-SWAP_SECONDS = 1.0
-SWAP_RETRY_SECONDS = 300.0
+DISK_RETRY_SECONDS = 5.0
 
 
 class Lifecycle:
@@ -64,7 +63,7 @@ class Lifecycle:
         self._budget = RestartBudget(time.monotonic)
         self._orders: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = asyncio.Queue()
         self._start_at = 0.0
-        self._swap_tried: tuple[object, float] = (None, 0.0)
+        self._swaps = Swaps(current, runner.binaries)
 
     async def run(self) -> None:
         """Returns after `stop`."""
@@ -81,6 +80,8 @@ class Lifecycle:
                         outcome.set_result(await work())
                     except SupervisorError as error:
                         outcome.set_exception(error)
+                    except OSError as error:
+                        outcome.set_exception(SupervisorError(f"cannot use the data folder: {error}"))
         finally:
             while not self._orders.empty():
                 self._orders.get_nowait()[1].set_exception(SupervisorError("the supervisor has stopped."))
@@ -90,8 +91,9 @@ class Lifecycle:
     async def restart(self) -> str:
         async def work() -> None:
             self._refuse_if_attached("restart")
-            self._incidents.record("restart", "Cortex is being restarted on request.")
-            self.restarts["request"] += self._runner.child is not None
+            if self._gate.phase is not Phase.ABSENT:
+                self._incidents.record("restart", "Cortex is being restarted on request.")
+                self.restarts["request"] += 1
             await self._runner.stop(Phase.STOPPING)
             self._start_afresh()
 
@@ -99,7 +101,7 @@ class Lifecycle:
         if await self.settled() is not Phase.RUNNING:
             output = self.last_exit.output if self.last_exit and self._gate.phase.returning else []
             raise SupervisorError("\n".join([f"Cortex did not come back: {self._gate.why}.", *output]))
-        return f"Cortex {self._runner.version or ''} is running.".replace("  ", " ")
+        return f"Cortex {self._runner.version or 'of an unknown version'} is running."
 
     async def update(self, candidate: Path) -> Moved:
         await self._updater.check(candidate)
@@ -143,19 +145,30 @@ class Lifecycle:
                 await self._watch()
             await self._runner.reap()
             await asyncio.sleep(max(0.0, self._start_at - time.monotonic()))
-            await self._bring_up()
+            try:
+                await self._bring_up()
+            except Unfit as unfit:
+                self._pause(Phase.FAILED, str(unfit), LOOK_SECONDS)
+            except OSError as error:
+                self._pause(Phase.FAILED, f"a file cannot be used ({error})", DISK_RETRY_SECONDS)
+            except SupervisorError as error:
+                self._pause(Phase.FAILED, str(error), self._current.settings.supervisor.restart.retry_failed_ms / 1000)
 
     async def _bring_up(self) -> None:
         if self._gate.phase is Phase.BACKOFF:
             self._gate.close(Phase.STARTING, self._gate.why)
-        decision = await self._ownership.decide(to_install=self._updater.interrupted_target())
+        interrupted = Plan.find(self._layout)
+        decision = await self._ownership.decide(to_install=interrupted.target if interrupted else None)
         self.blocked = isinstance(decision, Wait) and decision.blocked
         match decision:
             case Attach(host, port):
-                self._updater.let_interrupted_stand()
+                if interrupted:
+                    self._updater.let_stand(interrupted)
                 await self._runner.attach(host, port)
                 self._incidents.record("attach", f"Attached to a Cortex that somebody else runs, on port {port}.")
                 self._serve()
+            case Spawn() if interrupted:
+                await self._updater.undo(interrupted)
             case Spawn(path):
                 await self._spawn(path)
             case Wait(why):
@@ -164,28 +177,23 @@ class Lifecycle:
                 self._pause(Phase.ABSENT, why, LOOK_SECONDS)
 
     async def _spawn(self, path: Path) -> None:
-        runner, configured = self._runner, self._current.settings.cortex.binary_path
-        try:
-            if await self._updater.undo_interrupted():
-                return
-            if await in_thread(runner.binaries.is_swapped, path, configured):
+        runner = self._runner
+        if await self._swaps.is_swapped(path):
+            if self._swaps.is_due(path):
                 await self._adopt(path)
-                path = runner.binaries.proven  # The move could not be made just now.
-            await runner.check_binary(path)
-            if self._gate.phase is not Phase.STARTING:
-                self._gate.close(Phase.STARTING)
-            await in_thread(runner.binaries.stage, path, path, configured)
+            path = runner.binaries.proven  # The move could not be made just now.
+        await runner.check_binary(path)
+        if self._gate.phase is not Phase.STARTING:
+            self._gate.close(Phase.STARTING)
+        await in_thread(runner.binaries.stage, path, path, self._current.settings.cortex.binary_path)
+        try:
             await runner.start(path)
         except StartFailed as failure:
             self._crashed("start_failed", f"it {failure}", await runner.reap())
-        except Unfit as unfit:
-            self._pause(Phase.FAILED, str(unfit), LOOK_SECONDS)
-        except SupervisorError as error:
-            self._pause(Phase.FAILED, str(error), self._current.settings.supervisor.restart.retry_failed_ms / 1000)
-        else:
-            log.info("Cortex is running", pid=runner.child and runner.child.pid, version=str(runner.version))
-            self._serve()
-            await in_thread(runner.binaries.prove, path)
+            return
+        log.info("Cortex is running", pid=runner.child and runner.child.pid, version=str(runner.version))
+        self._serve()
+        await in_thread(runner.binaries.prove, path)
 
     def _serve(self) -> None:
         self.gave_up = False
@@ -198,9 +206,9 @@ class Lifecycle:
         assert link
         self._budget.healthy()
         async with asyncio.TaskGroup() as tasks:
-            watchers = [tasks.create_task(self._watch_health())]
+            watchers = [tasks.create_task(watch_health(runner, self._budget, self._ownership.lock, self._current))]
             if child:
-                watchers.append(tasks.create_task(self._watch_files()))
+                watchers.append(tasks.create_task(self._watch_binary()))
             await link.closed.wait()
             for watcher in watchers:
                 watcher.cancel()
@@ -211,50 +219,20 @@ class Lifecycle:
         elif child.exited.done():
             self._crashed("crash", str(link.fault), child.exited.result())
         else:
-            cause = "unhealthy" if runner.liveness.said is Sign.UNHEALTHY else "hang"
+            cause = "unhealthy" if runner.liveness.failures and not runner.liveness.is_silent else "hang"
             self._crashed(cause, str(link.fault), Exit(None, None, f"was replaced: {link.fault}", list(child.output)))
 
-    async def _watch_health(self) -> None:
-        link, prober, liveness = self._runner.link, self._runner.prober, self._runner.liveness
-        assert link and prober
-        async for _ in prober.rounds():
-            self._budget.unwell() if liveness.failures else self._budget.healthy()
-            limit = self._current.settings.supervisor.health.failures
-            if liveness.failures:
-                log.warning("a health probe failed", failures=liveness.failures, limit=limit)
-            unhealthy = liveness.said is Sign.UNHEALTHY
-            # Letting go of an attached Cortex that still answers would mend nothing.
-            if liveness.failures >= limit and (link.owned or not unhealthy):
-                if unhealthy:
-                    with suppress(Failure):
-                        await self._runner.quiesce(Phase.STOPPING, insist=False)
-                link.close(f"it {'said unhealthy to' if unhealthy else 'did not answer'} {limit} probes in a row")
-
-    async def _watch_files(self) -> None:
-        binaries = self._runner.binaries
-        configured = self._current.settings.cortex.binary_path
-        seen = None
+    async def _watch_binary(self) -> None:
         while True:
-            await asyncio.sleep(SWAP_SECONDS)
-            with suppress(OSError):
-                self._ownership.lock.take()
-            path = binary.locate(configured) if configured == self._current.settings.cortex.binary_path else None
-            if path and binaries.may_be_swapped(path, configured):
-                # Only once it has stopped changing: it may be being copied.
-                seen, before = signature(path), seen
-                if seen == before and await in_thread(binaries.is_swapped, path, configured):
-                    await self._adopt(path)
+            await self._adopt(await self._swaps.next())
 
     async def _adopt(self, path: Path) -> None:
-        """Orders the move to a binary that somebody has swapped in, which cancels the caller; unless just tried."""
-        tried, at = self._swap_tried
-        if tried == signature(path) and time.monotonic() - at < SWAP_RETRY_SECONDS:
-            return
+        """Orders the move to a binary that somebody has swapped in, which cancels the caller."""
 
         async def work() -> None:
-            if not self._runner.binaries.may_be_swapped(path, self._current.settings.cortex.binary_path):
+            if not await self._swaps.is_swapped(path):
                 return  # An update got there first.
-            self._swap_tried = (signature(path), time.monotonic())
+            self._swaps.trying(path)
             log.info("the binary has been replaced", path=str(path))
             try:
                 await self._updater.check(path)
@@ -280,7 +258,8 @@ class Lifecycle:
                         raise SupervisorError(f"cannot update, because the new binary could not be tried: {why}.")
                     case Attach():
                         raise _not_ours("update")
-                await self._updater.undo_interrupted()
+                if interrupted := Plan.find(self._layout):
+                    await self._updater.undo(interrupted)
             moved = await self._updater.move(candidate, target)
         finally:
             if self._gate.phase is Phase.UPDATING:

@@ -126,11 +126,12 @@ class Runner:
     async def quiesce(self, phase: Phase, *, insist: bool) -> Link | None:
         """Holds new requests, lets the rest finish, drains the queue and has Cortex save it all.
 
-        Returns the link if Cortex was there for it. With `insist`, a flush that it refuses raises Refusal.
+        Returns the link if Cortex was there for it. With `insist`, even one that fails its probes is asked,
+        and a flush that it refuses raises Refusal.
         """
         gate, link = self._gate, self._gate.link
         gate.close(phase)
-        if link is None or (not insist and self.liveness.failures and self.liveness.said is not Sign.UNHEALTHY):
+        if link is None or (self.liveness.is_silent and not insist):
             return None
         deadline = time.monotonic() + self._current.settings.supervisor.stop.drain_ms / 1000
 

@@ -1,24 +1,20 @@
-"""Moving to another binary, with a way back.
+"""Moving to another binary, with a way back."""
 
-From the moment the backup is whole until the candidate is verified, a plan is on disk. Whoever finds a plan undoes the
-update, so a kill at any step leaves either the old binary with the old data, or a verified new one.
-"""
-
-import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.cortex.connection import Failure
-from cortex_supervisor.cortex.contents import Census, take_census
+from cortex_supervisor.cortex.contents import Census, shortfall, take_census
 from cortex_supervisor.cortex.gate import Gate
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import copy_file, read_record, sync, write_record
+from cortex_supervisor.files import copy_file, sync
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.process.backup import Backup, prune
+from cortex_supervisor.process.plan import Plan, mode_for
 from cortex_supervisor.process.runner import Runner, StartFailed, Unfit
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.waiting import in_thread
@@ -53,7 +49,7 @@ class Updater:
         try:
             version = await self._runner.check_binary(candidate)
         except Unfit as unfit:
-            raise Cancelled(f"cannot update: {unfit}. Nothing was changed.") from unfit
+            raise Cancelled(f"{unfit}. Nothing was changed.") from unfit
         if version is None:
             raise Cancelled("cannot update: that file gives no version for --version, so it is not a Cortex binary.")
         return version
@@ -67,10 +63,11 @@ class Updater:
                 old, backup = await in_thread(self._get_ready, candidate, staged, target)
                 before = await self._stop(old, self._runner.binaries.proven if staged == target else None)
                 await in_thread(backup.copy_data)
-                await in_thread(self._write_plan, backup, target)
+                plan = Plan(self._layout, backup, target)
+                await in_thread(plan.write)
             except (OSError, Failure) as error:
                 raise Cancelled(f"The update was cancelled, and nothing was changed: {error}") from error
-            await self._try(staged, target, backup, before)
+            await self._try(staged, plan, before)
         except SupervisorError as error:
             self._incidents.record("update", str(error).splitlines()[0], bad=True)
             raise
@@ -82,26 +79,17 @@ class Updater:
         self._incidents.record("update", moved.message)
         return moved
 
-    def interrupted_target(self) -> Path | None:
-        target = (read_record(self._layout.update_plan) or {}).get("target")
-        return Path(target) if target else None
-
-    def let_interrupted_stand(self) -> None:
+    def let_stand(self, interrupted: Plan) -> None:
         """Somebody else's Cortex has the data now, so going back would discard what is written to it."""
-        if self.interrupted_target():
-            self._remove_plan()
-            message = f"An interrupted update was not undone, as another Cortex runs. See {self._layout.backups}."
-            self._incidents.record("update", message, bad=True)
+        interrupted.remove()
+        message = f"An interrupted update was not undone, as another Cortex runs. See {self._layout.backups}."
+        self._incidents.record("update", message, bad=True)
 
-    async def undo_interrupted(self) -> bool:
-        """Call it with the lock held and no child. Says whether there was an update to undo."""
-        if not self._layout.update_plan.exists():
-            return False
-        await in_thread(self._undo)
-        self._incidents.record(
-            "update", "An interrupted update was undone: the binary and data are as before it.", bad=True
-        )
-        return True
+    async def undo(self, interrupted: Plan) -> None:
+        """Call it with the lock held and no child."""
+        await in_thread(interrupted.undo)
+        message = "An interrupted update was undone: the binary and data are as before it."
+        self._incidents.record("update", message, bad=True)
 
     def _get_ready(self, candidate: Path, staged: Path, target: Path) -> tuple[binary.Version | None, Backup]:
         """All that can be done while the old one still serves."""
@@ -109,25 +97,24 @@ class Updater:
         old = binaries.proven if binaries.is_swapped(target, configured) else target if target.is_file() else None
         if staged != target:
             target.parent.mkdir(parents=True, exist_ok=True)
-            copy_file(candidate, staged, _mode_for(target))
+            copy_file(candidate, staged, mode_for(target))
         binaries.stage(staged, target, configured)
         version = None
         with suppress(SupervisorError):
             version = binaries.version(old) if old else None
         return version, Backup.begin(self._layout, old)
 
-    async def _stop(self, old: binary.Version | None, stand_by: Path | None) -> tuple[Census, bool] | None:
-        """What the old one held after the drain, and whether that counts proofs; None if it is down.
+    async def _stop(self, old: binary.Version | None, stand_by: Path | None) -> Census | None:
+        """What the old one held after the drain; None if it is down.
 
         `stand_by` is an old binary that is down only because it has not been started, and can be for the count.
         """
         runner, serving = self._runner, self._gate.link
-        with_proofs = old is None or old >= STORES_PROOFS
         before = None
         try:
             link = await runner.quiesce(Phase.UPDATING, insist=True)
             if link := link or (await runner.start(stand_by) if stand_by else None):
-                before = await take_census(link, with_proofs=with_proofs), with_proofs
+                before = await take_census(link, with_proofs=old is None or old >= STORES_PROOFS)
         except (Failure, StartFailed, Unfit):
             if serving and not await serving.is_dead():
                 self._gate.open(serving)
@@ -135,49 +122,23 @@ class Updater:
         await runner.reap()
         return before
 
-    async def _try(self, staged: Path, target: Path, backup: Backup, before: tuple[Census, bool] | None) -> None:
-        runner = self._runner
+    async def _try(self, staged: Path, plan: Plan, before: Census | None) -> None:
+        runner, target = self._runner, plan.target
         try:
             await in_thread(_swap, staged, target)
-            link = await runner.start(target, mend_snapshot=not backup.binary.exists())
-            if before and (missing := (await take_census(link, with_proofs=before[1])).shortfall(before[0])):
+            link = await runner.start(target, mend_snapshot=not plan.backup.binary.exists())
+            if before and (missing := await shortfall(link, before)):
                 raise StartFailed(f"came up with {missing}")
-            await in_thread(self._remove_plan)
+            await in_thread(plan.remove)
         except (StartFailed, Unfit, Failure, OSError) as error:
             version = runner.version
             ended = await runner.reap(kill_after=0)
-            await in_thread(self._undo)
+            await in_thread(plan.undo)
             what = f"Cortex {version} {error}" if isinstance(error, StartFailed) else str(error)
             output = ["Its last output:", *ended.output] if ended and ended.output else []
             raise SupervisorError("\n".join([f"The update was rolled back: {what}.", *output])) from error
         runner.serve()
         await in_thread(runner.binaries.prove, target)
-
-    def _write_plan(self, backup: Backup, target: Path) -> None:
-        write_record(self._layout.update_plan, {"backup": backup.folder.name, "target": str(target)})
-
-    def _remove_plan(self) -> None:
-        self._layout.update_plan.unlink()
-        sync(self._layout.ours)
-
-    def _undo(self) -> None:
-        layout = self._layout
-        try:
-            match read_record(layout.update_plan):
-                case {"backup": str(name), "target": str(path)}:
-                    backup, target = Backup(layout, layout.backups / name), Path(path)
-                    backup.restore_data()
-                    layout.trial_snapshot.unlink(missing_ok=True)
-                    if backup.binary.exists():
-                        copy_file(backup.binary, target, _mode_for(target))
-                    else:
-                        target.unlink(missing_ok=True)
-            self._remove_plan()
-        except OSError as error:
-            raise SupervisorError(
-                f"cannot undo the update: {error}. The old binary and data are in {layout.backups}. Mend the cause "
-                f"and run `restart`; or restore them yourself and remove {layout.update_plan}"
-            ) from error
 
     def clean_up(self, latest: Backup | None = None) -> None:
         """Removes what an update leaves behind, however it ended."""
@@ -187,10 +148,6 @@ class Updater:
             binary.install_path(settings.cortex.binary_path).with_name(_STAGED).unlink(missing_ok=True)
         if not self._layout.update_plan.exists():
             prune(self._layout, settings.supervisor.update.keep_backups, latest.folder if latest else None)
-
-
-def _mode_for(target: Path) -> int:
-    return stat.S_IMODE(target.stat().st_mode) | stat.S_IXUSR if target.is_file() else 0o755
 
 
 def _swap(staged: Path, target: Path) -> None:

@@ -27,7 +27,7 @@ class Call:
     hold: Hold
     retries: Retries
     last_fault: Answer | None = None
-    """Cortex's own 5xx or 429, if that is how the last attempt ended."""
+    """The latest 5xx or 429 that Cortex gave it."""
     problem: str = ""
     unsettled: bool = False
     """It may have landed, and there is no way to find out."""

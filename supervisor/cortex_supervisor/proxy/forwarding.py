@@ -14,6 +14,7 @@ from cortex_supervisor.cortex.outcomes import is_fault, was_already_done
 from cortex_supervisor.cortex.receipts import first_answer
 from cortex_supervisor.journal.line import Sender
 from cortex_supervisor.policy.breaker import Breaker
+from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.proxy.call import Call
 from cortex_supervisor.proxy.traffic import Traffic
 
@@ -57,7 +58,7 @@ class Forwarder:
 
         await call.hold.until(gate.changes, decided)
         if (link := gate.link) is None:
-            call.problem = f"it is {gate.phase}" if gate.phase != "running" else "it has just stopped"
+            call.problem = gate.why or ("it has just stopped" if gate.phase is Phase.RUNNING else f"it is {gate.phase}")
             return None
         if call.client.has_left():
             return None

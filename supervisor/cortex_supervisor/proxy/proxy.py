@@ -11,7 +11,7 @@ from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import API, Kind, Route, lookup
 from cortex_supervisor.journal.database import JournalError
 from cortex_supervisor.journal.journal import Journal
-from cortex_supervisor.journal.tickets import LARGEST_PARSED_INLINE
+from cortex_supervisor.journal.write import LARGEST_PARSED_INLINE
 from cortex_supervisor.policy.retry import Retries
 from cortex_supervisor.policy.verdict import Status, Verdict
 from cortex_supervisor.proxy.call import Call, Client
