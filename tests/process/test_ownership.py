@@ -41,8 +41,9 @@ def test_a_killed_daemon_takes_its_child_along_and_one_that_lingers_is_stopped_b
 
 
 @linux_only
-def test_the_real_cortex_does_not_outlive_a_killed_daemon(make_daemon):
-    daemon = make_daemon(real_cortex()).start()
+@pytest.mark.parametrize("env", [{}, {"PATH": "/nowhere"}], ids=["with setpriv", "without"])
+def test_the_real_cortex_does_not_outlive_a_killed_daemon(make_daemon, env):
+    daemon = make_daemon(real_cortex()).start(env=env)
     assert live_pids(daemon) == [daemon.child_pid]
     daemon.kill()
     wait_until(lambda: not daemon.children(), what="the child to exit")

@@ -126,6 +126,18 @@ def test_a_proof_whose_resend_fails_and_then_times_out_is_stored_once(daemon):
     wait_until(lambda: proof_status(daemon.http, given) == 200, what="the id that its client has to work")
 
 
+def test_a_proof_whose_resend_kills_cortex_three_times_is_rejected_and_the_rest_come_back(daemon):
+    prove(daemon.http, "deadly")
+    harmless = prove(daemon.http, "harmless")
+    deadly = {"method": "POST", "path": api.PROOFS, "bodyContains": "deadly", "kill": True}
+    give_later_children(daemon, deadly)
+    os.kill(daemon.child_pid, signal.SIGKILL)
+    daemon.wait_for(lambda status: status["journal"]["rejected"] == 1, "the rejection")
+    assert "died 3 times" in daemon.control("GET", "queue").json["writes"][0]["error"]
+    wait_until(lambda: proof_status(daemon.http, harmless) == 200, what="the other proof")
+    assert proof_count(daemon.upstream) == 1
+
+
 def test_a_barrier_is_saved_with_all_before_it_so_no_resend_undoes_it(daemon):
     http = daemon.http
     sandbox = accepted(http.post("/api/v1/skills/sandbox", {"namespace": "box"}))

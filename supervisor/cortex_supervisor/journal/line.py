@@ -7,7 +7,7 @@ lower sequence numbers, so nothing can deadlock, and resending rows in that orde
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -38,8 +38,8 @@ class Sender:
     hold: Hold
     remote: str | None = None
 
-    async def send(self, request: Request, *, keep: bool = False) -> Answer:
-        return await self.link.send(request, self.timeout, self.hold, remote=self.remote, keep=keep)
+    def send(self, request: Request, *, keep: bool = False) -> Awaitable[Answer]:
+        return self.link.send(request, self.timeout, self.hold, remote=self.remote, keep=keep)
 
 
 class Line(ABC):

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from cortex_supervisor.cortex.connection import Cut, Failure
@@ -39,8 +40,8 @@ class Ticket:
     def is_stuck(self) -> bool:
         return self._behind is not None and self._behind.stalled
 
-    async def send(self, sender: Sender) -> Answer:
-        return await sender.send(self.request)
+    def send(self, sender: Sender) -> Awaitable[Answer]:
+        return sender.send(self.request)
 
     async def answered(self, answer: Answer, link: Link) -> Answer:
         """Cortex has done or refused it, and the client is about to be told."""
@@ -125,10 +126,10 @@ class WriteTicket(_InLine):
         super().__init__(route, request, line, id)
         self._room = room
 
-    async def send(self, sender: Sender) -> Answer:
+    def send(self, sender: Sender) -> Awaitable[Answer]:
         if not self._write.stored:
             self._room.check()
-        return await self._line.transmit(self._write, sender)
+        return self._line.transmit(self._write, sender)
 
     async def answered(self, answer: Answer, link: Link) -> Answer:
         if answer.ok:

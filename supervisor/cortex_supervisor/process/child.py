@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,20 @@ KEPT_LINES = 50
 LONGEST_LINE = 2000
 _CHUNK = 65536
 _TETHER = Path(__file__).with_name("tether.py")
+
+
+@cache
+def tether() -> tuple[str, ...]:
+    """What to put before a command so that it gets SIGTERM if we die."""
+    if sys.platform != "linux":
+        return ()
+    # Our own tether takes 25 ms to start, which is a quarter of the silence after a crash. BusyBox has another setpriv.
+    if setpriv := shutil.which("setpriv"):
+        if_we_still_live = ("/bin/sh", "-c", '[ "$PPID" = "$0" ] && exec "$@"', str(os.getpid()))
+        quick = (setpriv, "--pdeathsig", "TERM", *if_we_still_live)
+        if subprocess.run([*quick, "/bin/sh", "-c", ":"], stderr=subprocess.DEVNULL).returncode == 0:
+            return quick
+    return (sys.executable, "-I", "-S", str(_TETHER), str(os.getpid()))
 
 
 class Exit(NamedTuple):
@@ -41,8 +57,7 @@ class Child:
         self._mask = mask
         self._partial = b""
         self._asked_to_end = False
-        if sys.platform == "linux":
-            command = [sys.executable, "-I", "-S", str(_TETHER), str(os.getpid()), *command]
+        command = [*tether(), *command]
         self._pipe, its_end = os.pipe()
         try:
             # In a session of its own, so that Ctrl-C reaches only us and we can flush first.

@@ -80,7 +80,9 @@ class Forwarder:
             success = not is_fault(route, answer)
             if success:
                 attempts["answered"] += 1
-                return await ticket.answered(_as_if_first(call, answer), link)
+                if call.retries.may_have_arrived:
+                    answer = _as_if_first(call, answer)
+                return await ticket.answered(answer, link)
             attempts["fault"] += 1
             call.last_fault, call.problem = answer, answer.describe()
         except Throttled as throttled:
@@ -103,7 +105,8 @@ class Forwarder:
         finally:
             breaker.report(permit, success)
             self._gate.attempts_under_way -= 1
-            self._gate.changes.notify()
+            if self._gate.frozen:
+                self._gate.changes.notify()
         log.warning("an attempt failed", method=ticket.request.method, route=route.path, error=call.problem)
         call.unsettled |= sent
         return call.retries.after_failure(sent=sent, random=random.random)
@@ -112,7 +115,7 @@ class Forwarder:
 def _as_if_first(call: Call, answer: Answer) -> Answer:
     """A retry that meets our own earlier attempt gets the answer that the client would have had."""
     route, request = call.ticket.route, call.ticket.request
-    if call.retries.may_have_arrived and was_already_done(route, answer):
+    if was_already_done(route, answer):
         try:
             return first_answer(route, request)
         except Refused:

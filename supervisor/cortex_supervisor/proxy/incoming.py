@@ -58,9 +58,9 @@ def read_head(headers: tuple[tuple[bytes, bytes], ...], own_host: str, allowed_h
 
 def read_target(incoming: web.BaseRequest) -> str:
     target = incoming.raw_path
-    if not target.startswith("/"):
+    if target[:1] != "/":
         target = incoming.rel_url.raw_path_qs
-    if not target.startswith("/") or not target.isascii() or "#" in target:
+    if target[:1] != "/" or not target.isascii() or "#" in target:
         raise TurnedAway(
             400, "INVALID_INPUT", "The target must be a path in ASCII, with no #. Percent-encode the rest."
         )

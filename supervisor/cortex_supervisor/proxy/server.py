@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -18,12 +19,15 @@ from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, r
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.models import Limits
 
 MOST_HEADERS = 100
 LONGEST_LINE = 16 * 1024
 ANSWER_SECONDS = 30.0
 IDLE_SECONDS = 75.0
 BACKLOG = 4096
+
+_OURS = re.compile(r"/health(\?|$)|/_supervisor([/?]|$)")
 
 OwnRoutes = Callable[[web.BaseRequest, Request], Awaitable[Answer | web.StreamResponse]]
 
@@ -142,45 +146,40 @@ class Server:
         return _Full(turned.answer)
 
     async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
-        self._busy.add(incoming.protocol)
+        settings, connection = self._current.settings, incoming.protocol
+        supervisor = settings.supervisor
+        booked = None
+        self._busy.add(connection)
         try:
-            answer = await self._answer(incoming)
+            head = read_head(incoming.raw_headers, settings.cortex.host, supervisor.allowed_hosts)
+            target = read_target(incoming)
+            if not (is_ours := _OURS.match(target)):
+                booked = self._book(head.body_size, supervisor.limits)
+            request = Request(incoming.method, target, head.lines, await read_body(incoming) if head.body_size else b"")
+            if is_ours:
+                answer = await self._own_routes(incoming, request)
+                if not isinstance(answer, Answer):
+                    return answer
+            else:
+                self._held_bytes += len(request.body) - head.body_size  # A chunked body was booked at the limit.
+                booked = len(request.body)
+                answer = await self._proxy.answer(request, _client(connection, head.takes_fallbacks))
+            return _Verbatim(answer, incoming.keep_alive and not self._winding_down)
         except TurnedAway as turned:
             self._traffic.refusals[turned.code] += 1
             return _Verbatim(turned.answer, keep_alive=False)
         finally:
-            self._busy.remove(incoming.protocol)
-        if isinstance(answer, Answer):
-            return _Verbatim(answer, incoming.keep_alive and not self._winding_down)
-        return answer
+            self._busy.remove(connection)
+            if booked is not None:
+                self.held -= 1
+                self._held_bytes -= booked
 
-    async def _answer(self, incoming: web.BaseRequest) -> Answer | web.StreamResponse:
-        settings = self._current.settings
-        supervisor = settings.supervisor
-        headers, size, takes_fallbacks = read_head(incoming.raw_headers, settings.cortex.host, supervisor.allowed_hosts)
-        target = read_target(incoming)
-        if target.startswith(("/_supervisor", "/health")) and _is_ours(target.partition("?")[0]):
-            body = await read_body(incoming) if size else b""
-            return await self._own_routes(incoming, Request(incoming.method, target, headers, body))
-
-        limits = supervisor.limits
+    def _book(self, size: int, limits: Limits) -> int:
         if self.held >= limits.held_requests or self._held_bytes + size > limits.held_bytes:
             raise TurnedAway(503, "TOO_MANY_REQUESTS", "Too many requests are waiting for Cortex. Try again shortly.")
         self.held += 1
         self._held_bytes += size
-        try:
-            body = await read_body(incoming) if size else b""
-            self._held_bytes -= size - len(body)  # A chunked body was booked at the limit.
-            size = len(body)
-            request = Request(incoming.method, target, headers, body)
-            return await self._proxy.answer(request, _client(incoming.protocol, takes_fallbacks))
-        finally:
-            self.held -= 1
-            self._held_bytes -= size
-
-
-def _is_ours(path: str) -> bool:
-    return path in ("/health", "/_supervisor") or path.startswith("/_supervisor/")
+        return size
 
 
 def _client(connection: web.RequestHandler, takes_fallbacks: bool) -> Client:
