@@ -155,9 +155,9 @@ class Daemon:
         self._report.stopping = True
         self._stop_requested.set()
 
-    async def _listen(self, sockets: Sequence[socket.socket]) -> None:
+    def _listen(self, sockets: Sequence[socket.socket]) -> None:
         for listener in sockets:
-            await self._server.listen(listener)
+            self._server.listen(listener)
         log.info("listening", url=self._front.url, version=__version__)
         contact = {"pid": os.getpid(), "url": self._front.url, "token": self._token}
         try:

@@ -63,6 +63,6 @@ def _with_core(config: Path | None, work: Callable[[Core], Awaitable[dict[str, A
         return uvloop.run(main())
 
 
-async def _decline(sockets: Sequence[socket.socket]) -> None:
+def _decline(sockets: Sequence[socket.socket]) -> None:
     for listener in sockets:
         listener.close()

@@ -68,7 +68,8 @@ class Courier:
         while at < len(page) and not link.closed.is_set():
             await self._line.changes.until(lambda: not self._gate.frozen)
             creates = self._creates_among(page[at : at + self._batch_size])
-            if not worth_a_batch(len(creates), one_lane=link.lanes.count == 1, scan_cost=link.scan_cost):
+            one_lane, resent = link.lanes.count == 1, page[at].seq <= self._line.last_resent
+            if not worth_a_batch(len(creates), one_lane=one_lane, scan_cost=link.scan_cost, resent=resent):
                 for write in creates or [page[at]]:
                     if await self._send(write, link) is Fate.WAITING:
                         return await self._go_round(write, link)

@@ -52,6 +52,8 @@ class Line(ABC):
         """The Cortex whose losses have been worked out, so that it may be sent writes."""
         self.stalled = False
         """Delivery has just failed and is pausing, so there is no point in waiting for it."""
+        self.last_resent = 0
+        """The latest write that a Cortex took and may have lost."""
         self.hurried = False
         """Something has happened since delivery last looked, so it should not pause."""
         self.records: dict[int, Record] = {}

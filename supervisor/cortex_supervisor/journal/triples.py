@@ -55,6 +55,7 @@ class TripleLine(Line):
         super().detach()
         for seq in sorted(self.unsaved):
             self.backlog.add(seq)
+        self.last_resent = max(self.unsaved, default=self.last_resent)
         self.to_resend += len(self.unsaved)
         self.unsaved = []
         self.flush_error = None

@@ -56,7 +56,10 @@ class Record:
         return doubling(max(first, 0.01), doublings, LONGEST_PAUSE)
 
 
-def worth_a_batch(creates: int, *, one_lane: bool, scan_cost: float) -> bool:
+def worth_a_batch(creates: int, *, one_lane: bool, scan_cost: float, resent: bool = False) -> bool:
+    """Clients are waiting behind creates that are `resent` after a crash, and most of those are duplicates anyway."""
     if one_lane:
         return creates > 1
-    return creates >= SMALLEST_BATCH and creates * SINGLE_CREATE_SECONDS > SCANS_PER_BATCH * scan_cost
+    return (
+        creates >= (2 if resent else SMALLEST_BATCH) and creates * SINGLE_CREATE_SECONDS > SCANS_PER_BATCH * scan_cost
+    )

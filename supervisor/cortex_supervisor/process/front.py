@@ -2,14 +2,14 @@
 
 import errno
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 
 from cortex_supervisor.cortex.link import authority, describe
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.process.ports import reachable
 from cortex_supervisor.settings.models import Settings
 
-Listen = Callable[[Sequence[socket.socket]], Awaitable[None]]
+Listen = Callable[[Sequence[socket.socket]], None]
 
 
 class Front:
@@ -31,17 +31,17 @@ class Front:
     def url(self) -> str:
         return f"http://{authority(reachable(self.host), self._listening_on or self.port)}"
 
-    async def take_main_port(self) -> None:
+    def take_main_port(self) -> None:
         """The spare port stays open, for the clients that were given it."""
         if self._listening_on != self.port:
-            await self._take(self.port, self._inherited or _bind(self.host, self.port, "cortex.port"))
+            self._take(self.port, self._inherited or _bind(self.host, self.port, "cortex.port"))
 
-    async def take_spare_port(self) -> None:
-        await self._take(self.spare_port, _bind(self.host, self.spare_port, "supervisor.sparePort"))
+    def take_spare_port(self) -> None:
+        self._take(self.spare_port, _bind(self.host, self.spare_port, "supervisor.sparePort"))
 
-    async def _take(self, port: int, sockets: Sequence[socket.socket]) -> None:
+    def _take(self, port: int, sockets: Sequence[socket.socket]) -> None:
         self._listening_on = port
-        await self._listen(sockets)
+        self._listen(sockets)
 
 
 def _bind(host: str, port: int, setting: str) -> list[socket.socket]:

@@ -45,7 +45,7 @@ class Ownership:
         deadline = time.monotonic() + supervisor.health.lock_wait_ms / 1000
         while True:
             if not front.has_main_port and await self._has_cortex(front.host, front.port, "cortex.port"):
-                await front.take_spare_port()
+                front.take_spare_port()
                 return
             # Mayros locks before it spawns, so while it holds the lock the clients' port must stay free for it.
             if (
@@ -53,7 +53,7 @@ class Ownership:
                 or await self._has_cortex(UPSTREAM_HOST, supervisor.upstream_port, "supervisor.upstreamPort")
                 or not (holder := self.lock.read().holder)
             ):
-                await front.take_main_port()
+                front.take_main_port()
                 return
             if time.monotonic() >= deadline:
                 raise SupervisorError(
@@ -81,7 +81,7 @@ class Ownership:
                 return Attach(reachable(front.host), front.port)
             if holder := self.lock.read().holder:
                 return Wait(f"{holder} still holds the lock, and may start its own again")
-            await front.take_main_port()
+            front.take_main_port()
         if await self._has_cortex(UPSTREAM_HOST, settings.supervisor.upstream_port, "supervisor.upstreamPort"):
             return Attach(UPSTREAM_HOST, settings.supervisor.upstream_port)
         if not settings.cortex.auto_start:

@@ -16,6 +16,7 @@ from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.proxy.call import Client
 from cortex_supervisor.proxy.hosts import is_loopback
 from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target
+from cortex_supervisor.proxy.listener import Listener
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.settings.current import Current
@@ -25,7 +26,6 @@ MOST_HEADERS = 100
 LONGEST_LINE = 16 * 1024
 ANSWER_SECONDS = 30.0
 IDLE_SECONDS = 75.0
-BACKLOG = 4096
 
 _OURS = re.compile(r"/health(\?|$)|/_supervisor([/?]|$)")
 
@@ -75,14 +75,27 @@ class _Full(asyncio.Protocol):
 
 
 class _Connections(web.Server):
-    count = 0
+    def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
+        super().__init__(
+            handle,
+            access_log=None,
+            auto_decompress=False,
+            keepalive_timeout=IDLE_SECONDS,
+            lingering_time=2.0,
+            max_headers=MOST_HEADERS,
+            max_line_size=LONGEST_LINE,
+            max_field_size=LONGEST_LINE,
+        )
+        self.open: set[asyncio.Protocol] = set()
+        """From the moment that they are accepted."""
 
-    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
-        self.count += 1
-        super().connection_made(handler, transport)
+    def __call__(self) -> web.RequestHandler:
+        handler = super().__call__()
+        self.open.add(handler)
+        return handler
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
-        self.count -= 1
+        self.open.discard(handler)
         super().connection_lost(handler, exc)
 
 
@@ -94,34 +107,23 @@ class Server:
         self._proxy = proxy
         self._own_routes = own_routes
         self._traffic = traffic
-        self._listeners: list[asyncio.Server] = []
+        self._listeners: list[Listener] = []
         self._winding_down = False
         self._busy: set[web.RequestHandler] = set()
         # aiohttp would log the offending line of a malformed request, which may hold a credential.
         logging.getLogger("aiohttp.server").addFilter(
             lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
         )
-        self._connections = _Connections(
-            self._handle,
-            access_log=None,
-            auto_decompress=False,
-            keepalive_timeout=IDLE_SECONDS,
-            lingering_time=2.0,
-            max_headers=MOST_HEADERS,
-            max_line_size=LONGEST_LINE,
-            max_field_size=LONGEST_LINE,
-        )
+        self._connections = _Connections(self._handle)
 
-    async def listen(self, listener: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        self._listeners.append(await loop.create_server(self._accept, sock=listener, backlog=BACKLOG))
+    def listen(self, listening: socket.socket) -> None:
+        self._listeners.append(Listener(listening, self._accept, self._connections.open.discard))
 
     async def hand_over(self, grace: float) -> None:
         """Leaves new connections in the kernel for the next daemon. Open ones get one more answer."""
         self._stop_accepting()
         deadline = time.monotonic() + grace
-        await asyncio.sleep(0.01)  # For those accepted a moment ago.
-        while self._connections.count and time.monotonic() < deadline:
+        while self._connections.open and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         for connection in self._connections.connections:
             if connection not in self._busy:
@@ -139,7 +141,7 @@ class Server:
 
     def _accept(self) -> asyncio.Protocol:
         limit = self._current.settings.supervisor.limits.connections
-        if self._connections.count < limit:
+        if len(self._connections.open) < limit:
             return self._connections()
         turned = TurnedAway(503, "TOO_MANY_CONNECTIONS", f"{limit} connections are open, which is limits.connections.")
         self._traffic.refusals[turned.code] += 1
