@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
@@ -78,6 +79,9 @@ class Courier:
                 continue
             at += len(creates) or 1
             self._batch_size = min(PAGE_WRITES, 2 * self._batch_size)
+        self._line.changes.notify()
+        with suppress(JournalError):
+            await self._line.database.settle()  # Listings are about to show the new ids.
         return 0.0
 
     async def _go_round(self, head: Write, link: Link) -> float:

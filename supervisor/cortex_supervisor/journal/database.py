@@ -22,6 +22,7 @@ ANY_OF = "(SELECT value FROM json_each(?))"
 """For `IN`, with one argument made by `listing`."""
 
 RETRY_SECONDS = 0.5
+NOTE_SECONDS = 0.1
 _ROWS_PER_INSERT = 96  # Within the oldest limit on a statement's arguments.
 _SMALLEST_TRIAL = 64 * 1024
 
@@ -51,6 +52,7 @@ class Database:
         self._notes: list[Statement] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._work = asyncio.Event()
+        self._notes_are_due = False
         self._committing = False
         self._trial_size = 0
         self.size = self._measure()
@@ -69,7 +71,10 @@ class Database:
     def note(self, sql: str, *arguments: object) -> None:
         """Notes made with no `await` between them are committed together."""
         self._notes.append((sql, arguments))
-        self._work.set()
+        # Nobody waits for it yet, and a sync for each would slow a run of deliveries.
+        if not self._notes_are_due:
+            self._notes_are_due = True
+            asyncio.get_running_loop().call_later(NOTE_SECONDS, self._work.set)
 
     def note_delivered(self, write: Write) -> None:
         """A row for a write that is recorded only once Cortex has taken it."""
@@ -135,6 +140,7 @@ class Database:
 
     async def _commit_group(self) -> None:
         self._work.clear()
+        self._notes_are_due = False
         appends, notes, waiters = self._appends, self._notes, self._waiters
         self._appends, self._notes, self._waiters = [], [], []
         inserts = [_insert(appends[at : at + _ROWS_PER_INSERT]) for at in range(0, len(appends), _ROWS_PER_INSERT)]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import cast
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, StreamReader, web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
 
@@ -88,6 +88,8 @@ class _Connections(web.Server):
         )
         self.open: set[asyncio.Protocol] = set()
         """From the moment that they are accepted."""
+        self.unread: dict[web.RequestHandler, StreamReader] = {}
+        """Bodies that we refused. aiohttp waits a while for the rest of each, even after its client has left."""
 
     def __call__(self) -> web.RequestHandler:
         handler = super().__call__()
@@ -96,6 +98,8 @@ class _Connections(web.Server):
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         self.open.discard(handler)
+        if body := self.unread.pop(handler, None):
+            body.feed_eof()
         super().connection_lost(handler, exc)
 
 
@@ -169,6 +173,8 @@ class Server:
             return _Verbatim(answer, incoming.keep_alive and not self._winding_down)
         except TurnedAway as turned:
             self._traffic.refusals[turned.code] += 1
+            if connection.transport and not incoming.content.is_eof():
+                self._connections.unread[connection] = incoming.content
             return _Verbatim(turned.answer, keep_alive=False)
         finally:
             self._busy.remove(connection)
