@@ -9,17 +9,7 @@ from cortex_supervisor.settings.load import load
 from cortex_supervisor.settings.locate import data_dir
 from cortex_supervisor.settings.mayros import plugin_blocks
 
-
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("CORTEX_SUPERVISOR_", "MAYROS_")):
-            monkeypatch.delenv(name)
-    for folder in ("home/.mayros", "cwd"):
-        (tmp_path / folder).mkdir(parents=True)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path / "cwd")
-    return tmp_path / "home"
+pytestmark = pytest.mark.usefixtures("home")
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -16,16 +15,7 @@ from cortex_supervisor.settings.models import Settings
 EXAMPLE = Path(__file__).resolve().parents[2] / "config/cortex-supervisor.json5"
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("CORTEX_SUPERVISOR_", "MAYROS_")):
-            monkeypatch.delenv(name)
-    for folder in ("home/.mayros", "cwd"):
-        (tmp_path / folder).mkdir(parents=True)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path / "cwd")
-    return tmp_path / "home"
+pytestmark = pytest.mark.usefixtures("home")
 
 
 @pytest.fixture
