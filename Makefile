@@ -11,7 +11,7 @@ demo: .venv/ready
 # Compiled first, because the tests start the daemon some hundreds of times.
 test: .venv/ready
 	$(BIN)/python -m compileall -q supervisor
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 # For example: make chaos FAULTS=500 SEED=1, or make chaos FLAGS='--bare --expect-loss'
 chaos: .venv/ready
