@@ -53,6 +53,14 @@ class Gate:
     def close(self, phase: Phase, why: str = "") -> None:
         self._enter(phase, why, None)
 
+    def attempt_began(self) -> None:
+        self.attempts_under_way += 1
+
+    def attempt_ended(self) -> None:
+        self.attempts_under_way -= 1
+        if self.frozen:  # Only the stop sequence waits for this.
+            self.changes.notify()
+
     def reset_breakers(self) -> None:
         for breaker in self.breakers.values():
             breaker.reset()

@@ -37,6 +37,7 @@ class Courier:
         self._batch_size = PAGE_WRITES
         """Halved by a batch that fails, and doubled by whatever succeeds."""
         self._died_under = 0
+        """The first write of the last batch that Cortex died under."""
         self._suspect_until = 0
         """Cortex died under a batch that ended here, so these writes go one by one."""
 
@@ -141,13 +142,11 @@ class Courier:
         return self._give_up(write, record.verdict) if record.verdict else Fate.WAITING
 
     async def _transmit(self, write: Write, link: Link) -> Answer:
-        self._gate.attempts_under_way += 1
+        self._gate.attempt_began()
         try:
             return await self._line.transmit(write, self.sender(link))
         finally:
-            self._gate.attempts_under_way -= 1
-            if self._gate.frozen:
-                self._gate.changes.notify()
+            self._gate.attempt_ended()
 
     def _give_up(self, write: Write, why: str) -> Fate:
         if write.seq in self._line.backlog:  # It may have been dropped while in flight.

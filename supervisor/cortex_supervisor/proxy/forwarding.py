@@ -74,7 +74,7 @@ class Forwarder:
         timeout = call.settings.cortex.resilience.timeout_ms / 1000
         success: bool | None = None
         sent = True
-        self._gate.attempts_under_way += 1
+        self._gate.attempt_began()
         try:
             answer = await ticket.send(Sender(link, timeout, call.hold, call.client.remote))
             success = not is_fault(route, answer)
@@ -104,9 +104,7 @@ class Forwarder:
             success = False
         finally:
             breaker.report(permit, success)
-            self._gate.attempts_under_way -= 1
-            if self._gate.frozen:
-                self._gate.changes.notify()
+            self._gate.attempt_ended()
         log.warning("an attempt failed", method=ticket.request.method, route=route.path, error=call.problem)
         call.unsettled |= sent
         return call.retries.after_failure(sent=sent, random=random.random)
