@@ -1,8 +1,11 @@
 import itertools
+import subprocess
 
 import hypothesis
 import pytest
 
+from tests.support import in_process
+from tests.support.clock import FakeClock
 from tests.support.daemon import Daemon
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,3 +27,34 @@ def make_daemon(tmp_path):
         daemon.close()
     for daemon in made:
         assert "Traceback" not in daemon.log, daemon.log[-6000:]
+
+
+@pytest.fixture
+def bystander():
+    """A live process that has nothing to do with Cortex."""
+    with subprocess.Popen(["sleep", "600"]) as process:
+        yield process
+        process.kill()
+
+
+@pytest.fixture
+def wrapper(tmp_path):
+    """Writes a launcher that runs a program as its own child, where a careful one would use `exec`."""
+
+    def write(program):
+        path = tmp_path / "wrapper"
+        path.write_text(f'#!/bin/sh\n"{program}" "$@"\nexit $?\n')
+        path.chmod(0o755)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def start_here(make_daemon):
+    yield from in_process.starter(make_daemon)

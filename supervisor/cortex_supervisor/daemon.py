@@ -16,23 +16,22 @@ import uvloop
 
 from cortex_supervisor import __version__, systemd
 from cortex_supervisor.admin.control import Control
-from cortex_supervisor.admin.report import Report
 from cortex_supervisor.admin.routes import Admin
-from cortex_supervisor.core import Core
-from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.files import write_record
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
-from cortex_supervisor.process.checks import Checks
-from cortex_supervisor.process.front import Front
-from cortex_supervisor.process.lock import sole_supervisor
+from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.ownership.lock import sole_supervisor
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.server import Server
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.settings.changes import Reload, apply_reload
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.load import Loaded, load
+from cortex_supervisor.supervise.checks import Checks
+from cortex_supervisor.supervise.report import Report
+from cortex_supervisor.supervise.supervisor import Supervisor
 from cortex_supervisor.waiting import cancel
 
 log = structlog.get_logger()
@@ -85,27 +84,16 @@ class Daemon:
         logbook.conceal([self._token])
         self._take_note_of(loaded)
 
-        self._front = Front(settings, self._listen, inherited)
-        if self._front.port != settings.cortex.port:
+        self._address = Address(settings, inherited)
+        if self._address.port != settings.cortex.port:
             log.warning("the socket unit's port is used, not cortex.port; run `service install` again to change it")
-        self._core = core = Core(current, layout, self._front, logbook)
-        self._checks = Checks(settings.supervisor.checks, core.incidents)
-        self._report = report = Report(
-            current=current,
-            layout=layout,
-            gate=core.gate,
-            front=self._front,
-            journal=core.journal,
-            queue=core.queue,
-            runner=core.runner,
-            lifecycle=core.lifecycle,
-            checks=self._checks,
-            incidents=core.incidents,
-        )
+        self._supervisor = supervisor = Supervisor(current, layout, self._address, logbook)
+        self._checks = Checks(settings.supervisor.checks, supervisor.incidents)
+        self._report = report = Report(current, layout, self._address, supervisor, self._checks)
         self._notifier = systemd.Notifier(lambda: report.verdict().summary)
         traffic = Traffic()
-        control = Control(core.lifecycle, core.queue, logbook, self._request_stop, self._reload, lambda: core.gate.shut)
-        proxy = Proxy(current, core.gate, core.journal, traffic, self._shared_probe, report.verdict)
+        control = Control(supervisor, logbook, self._request_stop, self._reload)
+        proxy = Proxy(current, report, traffic)
         self._server = Server(current, proxy, Admin(report, traffic, control, self._token).answer, traffic)
 
     async def run(self, on_ready: Callable[[str], None] | None) -> None:
@@ -116,58 +104,54 @@ class Daemon:
         gc.freeze()  # What start-up made lives for ever, so the collector need not keep looking at it.
         gc.set_threshold(_OBJECTS_BEFORE_COLLECTION)
 
-        async with self._core.running() as tasks:
+        async with self._supervisor.running() as tasks:
+            tasks.create_task(self._accept())
             tasks.create_task(self._checks.run())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())
-            opening = tasks.create_task(self._core.ownership.open_front())
+            opening = tasks.create_task(self._supervisor.ownership.listen())
             stopping = tasks.create_task(self._stop_requested.wait())
             await asyncio.wait([opening, stopping], return_when=asyncio.FIRST_COMPLETED)
             await cancel(opening)
             if not stopping.done():
-                supervising = tasks.create_task(self._core.lifecycle.run())
+                supervising = tasks.create_task(self._supervisor.lifecycle.run())
                 announcing = tasks.create_task(self._announce(on_ready))
                 await stopping
                 await cancel(announcing)
                 await self._stop(supervising)
 
     async def _announce(self, on_ready: Callable[[str], None] | None) -> None:
-        await self._core.lifecycle.settled(READY_SECONDS)
+        await self._supervisor.lifecycle.settled(READY_SECONDS)
         self._report.ready = True
         self._notifier.ready()
         if on_ready:
-            on_ready(self._front.url)
+            on_ready(self._address.url)
 
     async def _stop(self, supervising: "asyncio.Task[None]") -> None:
-        gate, server = self._core.gate, self._server
+        server = self._server
         log.info("stopping")
-        self._notifier.stopping(self._core.lifecycle.longest_stop())
+        self._notifier.stopping(self._supervisor.lifecycle.longest_stop())
         if self._activated:
             await server.hand_over(HANDOVER_SECONDS)
-        await self._core.lifecycle.stop()
+        await self._supervisor.lifecycle.stop()
         await supervising
-        gate.shut = True
-        gate.changes.notify()
         await server.close(timeout=2.0)
-        log.info("stopped", pending=self._core.journal.pending)
+        log.info("stopped", pending=self._supervisor.journal.pending)
 
     def _request_stop(self) -> None:
         self._report.stopping = True
         self._stop_requested.set()
 
-    def _listen(self, sockets: Sequence[socket.socket]) -> None:
-        for listener in sockets:
-            self._server.listen(listener)
-        log.info("listening", url=self._front.url, version=__version__)
-        contact = {"pid": os.getpid(), "url": self._front.url, "token": self._token}
-        try:
-            write_record(self._layout.contact, contact, durable=False)
-        except OSError as error:
-            log.error("cannot write the contact file, so commands will not find us", error=error.strerror)
-
-    async def _shared_probe(self) -> Answer | None:
-        prober = self._core.runner.prober
-        return await prober.answer_for_clients() if prober else None
+    async def _accept(self) -> None:
+        while sockets := await self._address.bound.get():
+            for listener in sockets:
+                self._server.listen(listener)
+            log.info("listening", url=self._address.url, version=__version__)
+            contact = {"pid": os.getpid(), "url": self._address.url, "token": self._token}
+            try:
+                write_record(self._layout.contact, contact, durable=False)
+            except OSError as error:
+                log.error("cannot write the contact file, so commands will not find us", error=error.strerror)
 
     async def _reload(self) -> Reload:
         async with self._reloading:
@@ -180,7 +164,7 @@ class Daemon:
             self._current.settings = settings = reload.settings
             self._take_note_of(loaded)
             self._logbook.set_level(settings.supervisor.log)
-            self._core.gate.configure(settings.cortex.resilience)
+            self._supervisor.breakers.configure(settings.cortex.resilience)
             self._checks.configure(settings.supervisor.checks)
         log.info("settings reloaded", changed=reload.changed)
         for keys, what in ((reload.need_daemon_restart, "the supervisor"), (reload.need_cortex_restart, "Cortex")):

@@ -4,21 +4,15 @@ import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
 
 import structlog
 
+from cortex_supervisor.client import Incident
 from cortex_supervisor.files import read_record, write_record
 
 log = structlog.get_logger()
 
 KEPT = 50
-
-
-class Incident(TypedDict):
-    at: float
-    kind: str
-    message: str
 
 
 class Incidents:
@@ -36,7 +30,3 @@ class Incidents:
         self.recent.append({"at": time.time(), "kind": kind, "message": message})
         with suppress(OSError):  # A full disk is reported by the journal, and must not hold up a restart.
             write_record(self._path, {"incidents": list(self.recent)}, durable=False)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

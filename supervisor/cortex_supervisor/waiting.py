@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -63,18 +63,14 @@ class Hold:
         await asyncio.sleep(seconds)
 
 
-async def uninterrupted(work: Awaitable[T]) -> T:
-    """Finishes `work` before a cancellation takes effect. A thread, for one, cannot be stopped halfway."""
-    task = asyncio.ensure_future(work)
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """A thread cannot be stopped halfway, so a cancellation takes effect only once it has finished."""
+    task = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise
-
-
-async def in_thread(function: Callable[..., T], *arguments: object) -> T:
-    return await uninterrupted(asyncio.to_thread(function, *arguments))
 
 
 async def cancel(task: "asyncio.Task[object]") -> None:

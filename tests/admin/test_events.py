@@ -9,10 +9,7 @@ import pytest
 from aiohttp import web
 
 from cortex_supervisor.admin import events
-from cortex_supervisor.cortex.gate import Gate
-from cortex_supervisor.incidents import Incidents
-from cortex_supervisor.policy.verdict import Phase
-from cortex_supervisor.settings.models import Resilience
+from cortex_supervisor.supervise.phases import Event, Phases
 from tests.support import api
 from tests.support.net import wait_until
 
@@ -57,14 +54,14 @@ def test_a_bounded_number_of_subscribers_get_the_whole_state_until_the_daemon_st
 @pytest.fixture
 async def served(tmp_path):
     """One subscriber, which reads only when the test does."""
-    gate = Gate(Resilience(), Incidents(tmp_path / "incidents.json"))
-    state = SimpleNamespace(gate=gate, made=0, filler="")
+    phases = Phases()
+    state = SimpleNamespace(phases=phases, made=0, filler="")
 
     async def describe():
         state.made += 1
-        return [gate.phase, state.filler]
+        return [phases.phase, state.filler]
 
-    state.events = events.Events(gate, describe)
+    state.events = events.Events(phases, describe)
     server = web.Server(state.events.stream)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
@@ -86,7 +83,7 @@ async def test_a_change_of_state_is_sent_without_waiting_for_the_beat(served, mo
     monkeypatch.setattr(events, "BEAT_SECONDS", 3600)
     served.subscribe()
     await served.reader.readuntil(b'["starting"')
-    served.gate.close(Phase.FAILED)
+    served.phases.fire(Event.FAIL)
     await served.reader.readuntil(b'["failed"')
     assert served.made == 2
 
@@ -106,6 +103,6 @@ async def test_a_subscriber_that_does_not_read_does_not_hold_up_a_stop(served, m
     served.subscribe()
     await until(lambda: served.made)
     assert served.events.subscribers == 1
-    served.gate.shut = True
-    served.gate.changes.notify()
+    served.phases.fire(Event.EXIT)
+    served.phases.fire(Event.ENDED)
     await until(lambda: not served.events.subscribers)

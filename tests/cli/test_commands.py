@@ -13,7 +13,7 @@ import pytest
 
 import cortex_supervisor
 from cortex_supervisor import client, standin
-from cortex_supervisor.process.fetch import asset_name
+from cortex_supervisor.update.fetch import asset_name
 from tests.support.daemon import COMMAND
 from tests.support.net import free_port, wait_until
 

@@ -10,7 +10,7 @@ import pytest
 
 import cortex_supervisor
 from cortex_supervisor import client, launch
-from cortex_supervisor.process.lock import sole_supervisor
+from cortex_supervisor.ownership.lock import sole_supervisor
 from tests.support.daemon import COMMAND
 from tests.support.net import wait_until
 

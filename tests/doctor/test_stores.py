@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from cortex_supervisor import sqlite
 from cortex_supervisor.cortex.snapshot import Snapshot
-from cortex_supervisor.journal import schema
+from cortex_supervisor.journal.database import FORMATS
 
 _ROW = "INSERT INTO writes VALUES (NULL, 'triples', 'triple', 'POST', '/', x'', x'', 0, '', NULL, ?, NULL)"
 
@@ -17,7 +18,7 @@ def layout(patient):
 
 
 def journal_with(layout, *states):
-    database, _ = schema.open_database(layout)
+    database, _ = sqlite.open_file(layout.journal, FORMATS, layout.set_aside)
     database.executemany(_ROW, [[state] for state in states])
     return database
 
@@ -89,5 +90,5 @@ def test_a_journal_that_changes_while_it_is_read_is_not_called_damaged(patient, 
             writer.execute("INSERT INTO trial VALUES (zeroblob(100000))")
         return True
 
-    monkeypatch.setattr(schema, "is_damaged", torn)
+    monkeypatch.setattr(sqlite, "is_damaged", torn)
     assert list(patient.examine()) == ["journal_busy"]

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cortex_supervisor.policy.allowance import Allowance
-from tests.policy.clock import FakeClock
+from tests.support.clock import FakeClock
 
 
 def take_all(allowance):

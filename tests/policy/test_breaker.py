@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from cortex_supervisor.policy.breaker import Breaker, State
-from tests.policy.clock import FakeClock
+from tests.support.clock import FakeClock
 
 
 def attempt(breaker, *outcomes):

@@ -4,7 +4,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from cortex_supervisor.policy.restart import RestartBudget
 from cortex_supervisor.settings.models import Restart
-from tests.policy.clock import FakeClock
+from tests.support.clock import FakeClock
 
 DEFAULTS = Restart()
 

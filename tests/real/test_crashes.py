@@ -1,6 +1,9 @@
 """No acknowledged write is lost when the real Cortex is killed. `-s` shows the figures."""
 
-from tests.recovery.helpers import (
+from tests.support import api
+from tests.support.binaries import BareCortex, real_cortex
+from tests.support.load import Load
+from tests.support.recovery import (
     TIRELESS,
     Ledger,
     accepted,
@@ -10,9 +13,6 @@ from tests.recovery.helpers import (
     remember,
     restart,
 )
-from tests.recovery.load import Load
-from tests.support import api
-from tests.support.binaries import BareCortex, real_cortex
 
 
 def test_four_clients_notice_nothing_of_three_kills(make_daemon):

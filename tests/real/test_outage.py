@@ -8,8 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from tests.degradation.outage import FORGET, kind, queued, wait_for_verdict
-from tests.degradation.provider import Provider
+from tests.supervise.provider import Provider
 from tests.support.api import (
     EVENTS,
     HEALTH,
@@ -24,6 +23,7 @@ from tests.support.api import (
 )
 from tests.support.binaries import real_cortex
 from tests.support.net import free_port
+from tests.support.outage import FORGET, kind, queued, wait_for_verdict
 
 WRITERS = 8
 

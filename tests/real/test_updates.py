@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.recovery.helpers import Ledger, accepted
-from tests.recovery.load import Load
 from tests.support.binaries import real_cortex
+from tests.support.load import Load
+from tests.support.recovery import Ledger, accepted
 
 
 def launcher(folder, version):

@@ -1,7 +1,7 @@
 """What the tests of updates share."""
 
-from tests.recovery.helpers import create, remember
 from tests.support import api
+from tests.support.recovery import create, remember
 
 
 def update(daemon, candidate):

@@ -9,11 +9,11 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from cortex_supervisor.process.fetch import asset_name
-from tests.recovery.helpers import create
+from cortex_supervisor.update.fetch import asset_name
 from tests.support import api
 from tests.support.binaries import BareCortex
 from tests.support.net import free_port
+from tests.support.recovery import create
 from tests.update.helpers import assert_holds, backups, seed, update, version
 
 

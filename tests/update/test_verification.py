@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.recovery.helpers import prove, rows
 from tests.support import api
 from tests.support.net import wait_until
+from tests.support.recovery import prove, rows
 from tests.update.helpers import assert_holds, backups, seed, update, version, write
 
 

@@ -11,10 +11,9 @@ from urllib.parse import parse_qs
 
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.journal.queue import Queue
 from cortex_supervisor.logs import Logbook
-from cortex_supervisor.process.lifecycle import Lifecycle
 from cortex_supervisor.settings.changes import Reload
+from cortex_supervisor.supervise.supervisor import Supervisor
 
 LONGEST_POLL = 60
 
@@ -25,15 +24,13 @@ class BadRequest(SupervisorError):
 
 @dataclass
 class Control:
-    lifecycle: Lifecycle
-    queue: Queue
+    supervisor: Supervisor
     logbook: Logbook
     request_stop: Callable[[], None]
     reload_settings: Callable[[], Awaitable[Reload]]
-    is_leaving: Callable[[], bool]
 
     async def restart(self, request: Request) -> Answer:
-        return Answer.of(200, {"message": await self.lifecycle.restart()})
+        return Answer.of(200, {"message": await self.supervisor.lifecycle.restart()})
 
     async def stop(self, request: Request) -> Answer:
         self.request_stop()
@@ -41,37 +38,31 @@ class Control:
 
     async def reload(self, request: Request) -> Answer:
         reload = await self.reload_settings()
-        return Answer.of(
-            200,
-            {
-                "changed": reload.changed,
-                "needDaemonRestart": reload.need_daemon_restart,
-                "needCortexRestart": reload.need_cortex_restart,
-            },
-        )
+        later = {"needDaemonRestart": reload.need_daemon_restart, "needCortexRestart": reload.need_cortex_restart}
+        return Answer.of(200, {"changed": reload.changed, **later})
 
     async def update(self, request: Request) -> Answer:
         candidate = _document(request).get("candidate")
         if not isinstance(candidate, str) or not candidate.startswith("/") or "\0" in candidate:
             raise BadRequest('expected {"candidate": the absolute path of a binary}.')
-        return Answer.of(200, (await self.lifecycle.update(Path(candidate))).document())
+        return Answer.of(200, (await self.supervisor.lifecycle.update(Path(candidate))).document())
 
     async def logs(self, request: Request) -> Answer:
         after = _number(request, "after", 0)
         deadline = time.monotonic() + min(_number(request, "wait", 0), LONGEST_POLL)
         # Entries also come from threads, so this looks instead of being told.
-        while self.logbook.count <= after and time.monotonic() < deadline and not self.is_leaving():
+        while self.logbook.count <= after and time.monotonic() < deadline and not self.supervisor.view.exited:
             await asyncio.sleep(0.1)
         return Answer.of(200, {"entries": [entry for entry in list(self.logbook.entries) if entry["n"] > after]})
 
     async def show_queue(self, request: Request) -> Answer:
-        return Answer.of(200, await self.queue.show(int(_number(request, "limit", 100))))
+        return Answer.of(200, await self.supervisor.review.show(int(_number(request, "limit", 100))))
 
     async def retry(self, request: Request) -> Answer:
-        return Answer.of(200, await self.queue.change("retry", _document(request)))
+        return Answer.of(200, await self.supervisor.review.change("retry", _document(request)))
 
     async def drop(self, request: Request) -> Answer:
-        return Answer.of(200, await self.queue.change("drop", _document(request)))
+        return Answer.of(200, await self.supervisor.review.change("drop", _document(request)))
 
 
 def _document(request: Request) -> Mapping[str, Any]:

@@ -10,12 +10,12 @@ from typing import Any
 
 from aiohttp import web
 
-from cortex_supervisor.admin.outlook import outlook, service
-from cortex_supervisor.admin.report import Report
-from cortex_supervisor.cortex.gate import Gate
+from cortex_supervisor.admin.advice import advise, service
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Feature
 from cortex_supervisor.proxy.traffic import LATENCY_BOUNDS, Traffic
+from cortex_supervisor.supervise.phases import View
+from cortex_supervisor.supervise.report import Report
 
 MOST_SUBSCRIBERS = 16
 BEAT_SECONDS = 1.0
@@ -27,9 +27,9 @@ _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X
 class Events:
     """Each subscriber's own request does the work, so with none there is no task and no timer."""
 
-    def __init__(self, gate: Gate, describe: Callable[[], Awaitable[object]]) -> None:
+    def __init__(self, view: View, describe: Callable[[], Awaitable[object]]) -> None:
         self.subscribers = 0
-        self._gate = gate
+        self._view = view
         self._describe = describe
 
     async def stream(self, incoming: web.BaseRequest) -> Answer | web.StreamResponse:
@@ -52,8 +52,8 @@ class Events:
         # With room for any one event, a write never waits for the subscriber, and so cannot hold up a stop.
         transport.set_write_buffer_limits(high=2**30)
         sent_at = time.monotonic()
-        while not (self._gate.shut or transport.is_closing()) and time.monotonic() - sent_at < STALL_SECONDS:
-            phase = self._gate.phase
+        while not (self._view.exited or transport.is_closing()) and time.monotonic() - sent_at < STALL_SECONDS:
+            phase = self._view.phase
             if not transport.get_write_buffer_size():
                 document = json.dumps(await self._describe(), separators=(",", ":"))
                 await incoming.writer.write(f"event: status\ndata: {document}\n\n".encode())
@@ -63,23 +63,24 @@ class Events:
             transport.abort()
 
     async def _until_news(self, phase: object) -> None:
-        gate = self._gate
-        await gate.changes.until(lambda: gate.shut or gate.phase is not phase, BEAT_SECONDS)
+        view = self._view
+        await view.changes.until(lambda: view.exited or view.phase is not phase, BEAT_SECONDS)
 
 
 async def describe(report: Report, traffic: Traffic) -> dict[str, Any]:
     """The status document, and what the dashboard needs besides."""
     status = await report.status()
-    triples, memories = bool(report.journal.triples.backlog), bool(report.journal.memories.backlog)
+    journal = report.supervisor.journal
+    triples, memories = bool(journal.triples.ledger.queue), bool(journal.memories.ledger.queue)
     backlogs = {Feature.GRAPH: triples, Feature.EVENTS: triples, Feature.MEMORY: memories}
     counts = traffic.features.values()
     return status | {
         "now": time.time(),
-        "outlook": {question: reply._asdict() for question, reply in outlook(status).items()},
+        "outlook": {question: reply._asdict() for question, reply in advise(status).items()},
         "features": {feature: service(status, feature, backlog=backlogs.get(feature, False)) for feature in Feature},
         "traffic": {
             "requests": sum((each.requests for each in counts), Counter[str]()),
-            "attempts": sum((each.attempts for each in counts), Counter[str]()),
+            "attempts": sum(report.supervisor.breakers.attempts.values(), Counter[str]()),
             "refused": traffic.refusals.total(),
             "latencyBounds": LATENCY_BOUNDS,
             "latencies": [sum(bucket) for bucket in zip(*(each.latencies for each in counts), strict=True)],

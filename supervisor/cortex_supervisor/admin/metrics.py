@@ -1,7 +1,8 @@
 """Prometheus metrics, made at each scrape from counts that are kept anyway."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +14,7 @@ from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.policy.breaker import State
 from cortex_supervisor.policy.verdict import Phase, Status
 from cortex_supervisor.proxy.traffic import LATENCY_BOUNDS, Traffic
+from cortex_supervisor.supervise.supervisor import Supervisor
 
 _PREFIX = "cortex_supervisor_"
 
@@ -34,9 +36,9 @@ Row = tuple[*tuple[str, ...], float]
 """The values of a sample's labels, and then its own."""
 
 
-def exposition(status: Mapping[str, Any], traffic: Traffic, restarts: Mapping[str, int]) -> Answer:
+def exposition(status: Mapping[str, Any], traffic: Traffic, supervisor: Supervisor) -> Answer:
     registry = CollectorRegistry()
-    registry.register(_Scrape(status, traffic, restarts))
+    registry.register(_Scrape(status, traffic, supervisor))
     ProcessCollector(registry=registry)
     return Answer(200, f"content-type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n".encode(), generate_latest(registry))
 
@@ -45,7 +47,7 @@ def exposition(status: Mapping[str, Any], traffic: Traffic, restarts: Mapping[st
 class _Scrape(Collector):
     status: Mapping[str, Any]
     traffic: Traffic
-    restarts: Mapping[str, int]
+    supervisor: Supervisor
 
     def collect(self) -> Iterable[Metric]:
         return [*self._verdict(), *self._cortex(), *self._requests(), self._latency(), *self._journal()]
@@ -66,7 +68,7 @@ class _Scrape(Collector):
     def _cortex(self) -> Iterator[Metric]:
         cortex = self.status["cortex"]
         yield _gauge("cortex_state", "1 for Cortex's present state.", ["state"], _one_of(Phase, cortex["state"]))
-        yield _counter("restarts", "Restarts of Cortex.", ["cause"], self.restarts.items())
+        yield _counter("restarts", "Restarts of Cortex.", ["cause"], self.supervisor.lifecycle.restarts.items())
         if (memory := cortex["memoryBytes"]) is not None:
             yield _gauge("cortex_resident_memory_bytes", "The child's resident memory.", [], [(memory,)])
             yield _counter("cortex_cpu_seconds", "The child's CPU time.", [], [(cortex["cpuSeconds"],)])
@@ -75,8 +77,11 @@ class _Scrape(Collector):
         features = self.traffic.features.items()
         requests = [(name, *row) for name, each in features for row in _from_zero(_REQUESTS, each.requests)]
         yield _counter("requests", "Requests, as the client saw them.", ["feature", "outcome"], requests)
-        attempts = [(name, *row) for name, each in features for row in _from_zero(_ATTEMPTS, each.attempts)]
-        yield _counter("attempts", "Attempts to send clients' requests to Cortex.", ["feature", "outcome"], attempts)
+        counts = self.supervisor.breakers.attempts
+        attempts = [(name, *row) for name, each in counts.items() for row in _from_zero(_ATTEMPTS, each)]
+        yield _counter(
+            "attempts", "Attempts to send clients' requests, queued ones too.", ["feature", "outcome"], attempts
+        )
         fallbacks = [(name, *row) for name, each in features for row in _from_zero(_FALLBACKS, each.fallbacks)]
         yield _counter("fallbacks", "Answers marked X-Cortex-Fallback.", ["feature", "kind"], fallbacks)
         retries = [(name, each.retries) for name, each in features]
@@ -112,15 +117,11 @@ def _from_zero(names: Iterable[str], counts: Mapping[str, int]) -> Iterable[tupl
     return {**dict.fromkeys(names, 0), **counts}.items()
 
 
-def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[Row]) -> Metric:
-    return _filled(GaugeMetricFamily(_PREFIX + name, meaning, labels=labels), rows)
-
-
-def _counter(name: str, meaning: str, labels: list[str], rows: Iterable[Row]) -> Metric:
-    return _filled(CounterMetricFamily(_PREFIX + name, meaning, labels=labels), rows)
-
-
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, rows: Iterable[Row]) -> Metric:
+def _family(kind: Callable[..., Any], name: str, meaning: str, labels: list[str], rows: Iterable[Row]) -> Any:
+    family = kind(_PREFIX + name, meaning, labels=labels)
     for row in rows:
         family.add_metric(row[:-1], row[-1])
     return family
+
+
+_gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)

@@ -9,12 +9,12 @@ from aiohttp import web
 from cortex_supervisor.admin import dashboard
 from cortex_supervisor.admin.control import BadRequest, Control
 from cortex_supervisor.admin.events import Events, describe
-from cortex_supervisor.admin.report import Report
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.journal.database import JournalError
+from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.policy.verdict import Status
 from cortex_supervisor.proxy.traffic import Traffic
+from cortex_supervisor.supervise.report import Report
 
 Handler = Callable[[Request], Awaitable[Answer]]
 
@@ -25,7 +25,7 @@ class Admin:
     def __init__(self, report: Report, traffic: Traffic, control: Control, token: str) -> None:
         self._report = report
         self._traffic = traffic
-        self._events = Events(report.gate, partial(describe, report, traffic))
+        self._events = Events(report.supervisor.view, partial(describe, report, traffic))
         self._authorization = f"Bearer {token}".encode()
         self._open: dict[tuple[str, str], Handler] = {
             ("GET", "/health"): self._health,
@@ -80,7 +80,7 @@ class Admin:
     async def _metrics(self, request: Request) -> Answer:
         from cortex_supervisor.admin.metrics import exposition  # A daemon that nobody scrapes saves its memory.
 
-        return exposition(await self._report.status(), self._traffic, self._report.lifecycle.restarts)
+        return exposition(await self._report.status(), self._traffic, self._report.supervisor)
 
 
 async def _dashboard(request: Request) -> Answer:

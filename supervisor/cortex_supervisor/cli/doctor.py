@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import coloured, counted, print_json, printable
+from cortex_supervisor.cli.terminal import coloured, print_json, printable
+from cortex_supervisor.words import counted
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 

@@ -9,7 +9,8 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import counted, duration, print_json, print_table, report, say
+from cortex_supervisor.cli.terminal import print_json, print_table, report, say
+from cortex_supervisor.words import counted, duration
 
 _ids_argument = click.argument("ids", nargs=-1, type=click.IntRange(0, 2**63 - 1), metavar="[ID]...")
 

@@ -7,6 +7,14 @@ import click
 
 from cortex_supervisor.cli.common import FILE, config_option, examples
 
+_KEYS = {
+    "host": "cortex.host",
+    "port": "cortex.port",
+    "upstream_port": "supervisor.upstreamPort",
+    "data_dir": "cortex.dataDir",
+    "binary": "cortex.binaryPath",
+}
+
 
 @click.command(epilog=examples("run", "run --port 29090 --upstream-port 29092 --data-dir ./data"))
 @config_option
@@ -16,15 +24,7 @@ from cortex_supervisor.cli.common import FILE, config_option, examples
 @click.option("--data-dir", metavar="FOLDER", help="Cortex's data (cortex.dataDir).")
 @click.option("--binary", metavar="FILE", help="The Cortex binary (cortex.binaryPath).")
 @click.option("--log-file", type=FILE, metavar="FILE", help="Log to this file, rotated, instead of stderr.")
-def run(
-    config: Path | None,
-    host: str | None,
-    port: int | None,
-    upstream_port: int | None,
-    data_dir: str | None,
-    binary: str | None,
-    log_file: Path | None,
-) -> None:
+def run(config: Path | None, log_file: Path | None, **flags: object) -> None:
     """Run the daemon in the foreground.
 
     Exits 0 after a clean stop, 78 for what starting again cannot mend (bad settings or flags, a port held by a
@@ -34,11 +34,4 @@ def run(
     signal.signal(signal.SIGHUP, lambda *_: None)
     from cortex_supervisor import daemon
 
-    flags = {
-        "cortex.host": host,
-        "cortex.port": port,
-        "supervisor.upstreamPort": upstream_port,
-        "cortex.dataDir": data_dir,
-        "cortex.binaryPath": binary,
-    }
-    daemon.run(config, {key: value for key, value in flags.items() if value is not None}, log_file=log_file)
+    daemon.run(config, {_KEYS[key]: value for key, value in flags.items() if value is not None}, log_file=log_file)

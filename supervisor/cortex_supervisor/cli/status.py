@@ -8,7 +8,8 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import coloured, counted, duration, mebibytes, print_json, printable
+from cortex_supervisor.cli.terminal import coloured, print_json, printable
+from cortex_supervisor.words import counted, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
 _INCIDENTS = 5

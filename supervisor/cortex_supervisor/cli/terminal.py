@@ -37,18 +37,3 @@ def say(text: str, *, err: bool = False) -> None:
 def coloured(text: str, colour: str | None) -> str:
     """click.echo takes the colour out again unless it writes to a terminal."""
     return click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def mebibytes(size: int) -> str:
-    return f"{size / 1024**2:,.1f} MiB"
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"

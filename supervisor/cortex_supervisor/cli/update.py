@@ -14,9 +14,10 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option, scratch_folder
-from cortex_supervisor.cli.terminal import mebibytes, report, say
+from cortex_supervisor.cli.terminal import report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.words import mebibytes
 
 _BYTES_PER_LINE = 8 * 1024 * 1024
 _SCRATCH = "fetch-"
@@ -42,8 +43,8 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
     """
     if latest == (source is not None):
         raise click.UsageError("give either SOURCE or --latest")
-    from cortex_supervisor.process import fetch
     from cortex_supervisor.settings.load import load
+    from cortex_supervisor.update import fetch
 
     settings = load(config).settings
     layout, limits = Layout(settings.cortex.data_dir), settings.supervisor.update

@@ -1,1 +1,1 @@
-"""All that we know about Cortex: its routes, bodies, command line, files and connections."""
+"""All that we know about Cortex: its routes, bodies, command line and files. No connections and no shared state."""

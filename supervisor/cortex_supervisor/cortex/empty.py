@@ -70,7 +70,7 @@ _SKIPPED: dict[tuple[str, str], Callable[[Request], object]] = {
 
 
 def empty_result(route: Route, request: Request, p2p: P2p) -> object | None:
-    """None where "nothing" would be a verdict, a statistic or a claim about one id. Raises Refused for a bad body."""
+    """None where "nothing" would be a verdict, a statistic or a claim about one id. May raise InvalidBody."""
     if route.path == f"{API}/p2p/status":
         return _no_peers(p2p)
     make = _EMPTY.get((route.method, route.path))

@@ -34,6 +34,11 @@ class Request(NamedTuple):
         return self.target.partition("?")[0]
 
     @property
+    def is_large(self) -> bool:
+        """Whether reading its body would hold up the event loop."""
+        return len(self.body) > 64 * 1024
+
+    @property
     def content_type(self) -> str:
         for line in self.headers.splitlines():
             name, _, value = line.partition(b":")

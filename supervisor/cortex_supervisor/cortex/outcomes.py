@@ -32,6 +32,12 @@ def is_fault(route: Route, answer: Answer) -> bool:
     return not (isinstance(message, str) and message.startswith(_CAUSED_BY_CLIENT.get(route.path, ())))
 
 
+def new_id_in(route: Route, answer: Answer) -> str | None:
+    """The id that Cortex has invented for a memory, proof or checkpoint."""
+    new_id = answer.fields().get({Kind.PROOF: "proof_id", Kind.CHECKPOINT: "checkpointId"}.get(route.kind, "id"))
+    return new_id if isinstance(new_id, str) else None
+
+
 def was_already_done(route: Route, answer: Answer) -> bool:
     """Whether this is how Cortex answers the repeat of a write that it has applied."""
     if route.kind is Kind.TRIPLE:

@@ -8,7 +8,7 @@ from cortex_supervisor.cortex.routes import Kind, Route, id_in, is_hex_id
 
 
 def receipt(route: Route, request: Request, memory_id: str = "") -> dict[str, object]:
-    """The body of the success. Raises Refused for a request that Cortex would plainly refuse."""
+    """The body of the success. Raises InvalidBody for a request that Cortex would plainly refuse."""
     body = (request.content_type, request.body)
     now = datetime.now(UTC).isoformat()
     match route.kind:
@@ -18,15 +18,17 @@ def receipt(route: Route, request: Request, memory_id: str = "") -> dict[str, ob
             inserted = [triple.echo(now, in_batch=True) for triple in bodies.parse_batch(*body)]
             return {"inserted": inserted, "total": len(inserted), "duplicates": 0}
         case Kind.EVENTS:
-            return bodies.parse_events(*body)._asdict()
+            return dict(bodies.parse_events(*body))
+        case Kind.PROOF | Kind.CHECKPOINT:
+            return {}  # These are only ever resent, so nobody reads it.
         case Kind.REMEMBER:
-            bodies.check_memory(*body)
+            bodies.read(bodies.MEMORY, *body)
             return {"id": memory_id}
         case Kind.DELETE_PROOF:
             return {"proof_id": id_in(route, request), "deleted": True}
         case _:
             if not is_hex_id(target := id_in(route, request)):
-                raise bodies.Refused(400, "INVALID_INPUT", "Invalid input: an id is 64 hexadecimal digits")
+                raise bodies.InvalidBody(400, "INVALID_INPUT", "Invalid input: an id is 64 hexadecimal digits")
             return {"id": target, "deleted": True}
 
 

@@ -3,12 +3,11 @@
 import base64
 import contextlib
 import json
-import os
 import secrets
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from cortex_supervisor.files import replacing
 from cortex_supervisor.settings.layers import mayros_dir
 
 FILE_NAME = "cortex-secrets.json"
@@ -27,7 +26,9 @@ def child_secrets(secrets_dir: Path, environ: Mapping[str, str]) -> dict[str, st
         if values != stored:
             # Unsaved secrets cost only the tokens of this run, which is no reason to go without Cortex.
             with contextlib.suppress(OSError):
-                _write(secrets_dir / FILE_NAME, values)
+                secrets_dir.mkdir(parents=True, exist_ok=True)
+                with replacing(secrets_dir / FILE_NAME) as draft:
+                    draft.write_text(json.dumps(values, indent=2))
     return {variable: values[key] for key, variable in _VARIABLES.items()}
 
 
@@ -45,17 +46,3 @@ def _read(file: Path) -> dict[str, str]:
     return {
         key: value for key in _VARIABLES if isinstance(value := stored.get(key), str) and value and "\0" not in value
     }
-
-
-def _write(file: Path, values: Mapping[str, str]) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")  # Mode 0600.
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "w") as stream:
-            json.dump(values, stream, indent=2)
-            stream.flush()
-            os.fsync(descriptor)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)

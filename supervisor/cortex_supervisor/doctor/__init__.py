@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from cortex_supervisor import client
-from cortex_supervisor.admin.outlook import ADVICE
+from cortex_supervisor.admin.advice import ADVICE
 from cortex_supervisor.doctor import files, mayros, network, program, stores
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError

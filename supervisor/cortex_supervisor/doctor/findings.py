@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from cortex_supervisor.client import Status
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.process.ports import Occupant
+from cortex_supervisor.ownership.ports import Occupant
 from cortex_supervisor.settings.models import Settings
 
 

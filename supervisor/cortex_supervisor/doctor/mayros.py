@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
-from cortex_supervisor.proxy.hosts import is_loopback
+from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.mayros import SIDECAR_PLUGIN, PluginBlocks, plugin_blocks
 from cortex_supervisor.settings.models import Cortex
 

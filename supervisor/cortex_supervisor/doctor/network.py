@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cortex_supervisor import client
-from cortex_supervisor.cortex.lanes import usable_lanes
-from cortex_supervisor.cortex.link import authority, describe
 from cortex_supervisor.doctor.findings import Finding, Installation, Occupants, fault, ok, warning
-from cortex_supervisor.process.identity import name_of
-from cortex_supervisor.process.lock import Lock
-from cortex_supervisor.process.orphan import find_orphan
-from cortex_supervisor.process.ownership import UPSTREAM_HOST
-from cortex_supervisor.process.ports import Occupant, describe_holder, occupant, reachable
+from cortex_supervisor.ownership.lock import Lock
+from cortex_supervisor.ownership.orphan import find_orphan
+from cortex_supervisor.ownership.ownership import UPSTREAM_HOST
+from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, reachable
+from cortex_supervisor.ownership.processes import name_of
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.load import Loaded
+from cortex_supervisor.upstream.lanes import usable_lanes
+from cortex_supervisor.upstream.pool import authority, describe
 
 
 def unusable_host(host: str) -> Finding | None:

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from cortex_supervisor.admin.outlook import ADVICE
+from cortex_supervisor import sqlite
+from cortex_supervisor.admin.advice import ADVICE
 from cortex_supervisor.cortex.snapshot import Snapshot
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
-from cortex_supervisor.incidents import counted
-from cortex_supervisor.journal import schema
-from cortex_supervisor.process.binaries import signature
-from cortex_supervisor.process.snapshot_guard import LOST
+from cortex_supervisor.journal.database import FORMATS, count_by_state
+from cortex_supervisor.supervise.snapshot_guard import LOST
+from cortex_supervisor.update.binaries import signature
+from cortex_supervisor.words import counted
 
 _REWRITE_SECONDS = 0.2
 _BEGIN_ANEW = "Start the supervisor, which sets the journal aside for you and begins anew. Its writes are not sent."
@@ -54,10 +55,12 @@ def examine_journal(installation: Installation) -> Iterator[Finding]:
     if status := installation.status:
         journal = status["journal"]
         yield from _judge_counts(installation, journal["pending"], journal["rejected"], journal["bytes"])
-    elif schema.has_unusable_log(layout.journal):
-        yield fault("journal_corrupt", f"{_log_of(layout.journal)} is damaged, or has lost its journal.", _BEGIN_ANEW)
+    elif sqlite.has_unusable_log(layout.journal):
+        yield fault(
+            "journal_corrupt", f"{sqlite.log_of(layout.journal)} is damaged, or has lost its journal.", _BEGIN_ANEW
+        )
     elif layout.journal.exists():
-        files = (layout.journal, _log_of(layout.journal))
+        files = (layout.journal, sqlite.log_of(layout.journal))
         before = [signature(file) for file in files]
         findings = list(_read_journal(installation))
         if before != [signature(file) for file in files]:
@@ -74,16 +77,13 @@ def _read_journal(installation: Installation) -> Iterator[Finding]:
     path = installation.layout.journal
     try:
         with _untouched(path) as database:
-            if schema.is_damaged(database):
+            if sqlite.is_damaged(database):
                 yield fault("journal_corrupt", f"{path} is damaged.", _BEGIN_ANEW)
-            elif (version := schema.version_of(database)) > schema.VERSION:
+            elif (version := sqlite.version_of(database)) > len(FORMATS):
                 message = f"A newer cortex-supervisor wrote {path} (format {version})."
                 yield fault("journal_newer", message, "Run that release again.")
             else:
-                rows = dict(database.execute("SELECT state, count(*) FROM writes GROUP BY state")) if version else {}
-                [size] = next(
-                    database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-                )
+                rows, size = count_by_state(database) if version else {}, sqlite.size_of(database)
                 yield from _judge_counts(installation, rows.get("pending", 0), rows.get("rejected", 0), size)
     except sqlite3.Error as error:
         yield fault("journal_unreadable", f"cannot open {path}: {error}.", "Check its owner and permissions.")
@@ -94,16 +94,12 @@ def _untouched(path: Path) -> Iterator[sqlite3.Connection]:
     """Even a read-only connection makes files beside the journal. An immutable one does not, but ignores its log."""
     with ExitStack() as stack:
         uri = f"{path.as_uri()}?immutable=1"
-        if _log_of(path).exists():
+        if sqlite.log_of(path).exists():
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            for file in (path, _log_of(path)):
+            for file in (path, sqlite.log_of(path)):
                 shutil.copyfile(file, folder / file.name)
             uri = (folder / path.name).as_uri()
         yield stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
-
-
-def _log_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-wal")
 
 
 def _judge_counts(installation: Installation, pending: int, rejected: int, size: int) -> Iterator[Finding]:

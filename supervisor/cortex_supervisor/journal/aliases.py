@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from cortex_supervisor.journal.database import ANY_OF, Database, listing
+from cortex_supervisor.journal.database import Database
 
 
 class Aliases:
@@ -10,7 +10,7 @@ class Aliases:
         self._database = database
         self._latest: dict[str, str] = {}
         self._given: dict[str, list[str]] = {}
-        for given, latest in database.read_now("SELECT given, latest FROM aliases"):
+        for given, latest in database.aliases_at_start():
             self._latest[given] = latest
             self._given.setdefault(latest, []).append(given)
 
@@ -23,12 +23,11 @@ class Aliases:
     def rename(self, old: str, new: str) -> None:
         self._given[new] = [*self._given.pop(old, ()), old]
         self._latest.update(dict.fromkeys(self._given[new], new))
-        self._database.note("UPDATE aliases SET latest = ? WHERE latest = ?", new, old)
-        self._database.note("INSERT OR REPLACE INTO aliases VALUES (?, ?)", old, new)
+        self._database.add_alias(old, new)
 
     def drop(self, gone: Set[str]) -> None:
         if aliased := gone & self._given.keys():
             for latest in aliased:
                 for given in self._given.pop(latest):
                     del self._latest[given]
-            self._database.note(f"DELETE FROM aliases WHERE latest IN {ANY_OF}", listing(aliased))
+            self._database.drop_aliases(aliased)

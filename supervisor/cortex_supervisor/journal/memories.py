@@ -1,29 +1,23 @@
-"""The line for memories. No route saves them, so the journal keeps every live one and looks at what Cortex lists.
-
-Cortex invents each id, and a repeated `remember` makes a second memory. So one is in flight at a time, it is marked on
-disk before it is sent, and if its outcome is lost it has landed only if Cortex lists an id that we did not know.
-"""
+"""The queue for memories. No route saves them, so the journal keeps every live one and looks at what Cortex lists."""
 
 import asyncio
 import math
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from cortex_supervisor.cortex import bodies
-from cortex_supervisor.cortex.connection import Cut, Failure, Unsent
-from cortex_supervisor.cortex.contents import Listed, list_memories
-from cortex_supervisor.cortex.link import Link
-from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.outcomes import is_fault
-from cortex_supervisor.cortex.receipts import first_answer
-from cortex_supervisor.cortex.routes import Kind, Store, id_in, with_id
+from cortex_supervisor.cortex.routes import Kind, Store
 from cortex_supervisor.cortex.snapshot import restorable_ids
 from cortex_supervisor.journal.aliases import Aliases
-from cortex_supervisor.journal.database import ANY_OF, Database, listing
-from cortex_supervisor.journal.line import Line, Sender
-from cortex_supervisor.journal.write import COLUMNS, Write
+from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.database import Database
+from cortex_supervisor.journal.entries import EntryQueue
+from cortex_supervisor.journal.states import Event
+from cortex_supervisor.journal.write import Write
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.upstream.contents import Listed, list_memories
+from cortex_supervisor.upstream.pool import Pool
 from cortex_supervisor.waiting import Changes
 
 MOST_ENTRIES = 500
@@ -31,190 +25,103 @@ MOST_BYTES = 1024 * 1024
 SWEEP_SECONDS = 2.0
 ONE_LANE_SWEEP_SECONDS = 30.0
 
-_LIVE_SET = "kind = 'remember' AND state = 'delivered'"
-_TOMBSTONES = "kind = 'forget' AND state = 'delivered'"
 
-
-class MemoryLine(Line):
+class MemoryQueue(EntryQueue):
     store = Store.MEMORIES
 
     def __init__(self, database: Database, changes: Changes, aliases: Aliases, layout: Layout) -> None:
-        super().__init__(database, changes)
+        super().__init__(database, changes, aliases)
         self.full = False
-        self._aliases = aliases
         self._layout = layout
-        self._known = {known for (known,) in database.read_now("SELECT id FROM known_memories")}
-        self._seen: set[str] = set()
-        """What the present Cortex has held. If it stops listing one of these, that is no loss from a crash."""
+        self._known = database.known_memories_at_start()
+        self._held: set[str] = set()
+        """By the present Cortex. If it stops listing one of these, that is no loss from a crash."""
         self._gone: set[str] = set()
-        marked = f"SELECT {COLUMNS} FROM writes WHERE kind = 'remember' AND state = 'pending' AND sent_at IS NOT NULL"
-        self._marked = {write.seq: write for write in map(Write.from_row, database.read_now(marked))}
-        self._in_doubt = set(self._marked)
-        """Those of the marked that may really have been sent."""
-        self._outcome_lost = False
         self._changed = False
-        self._one_at_a_time = asyncio.Lock()
 
-    def clash(self, one: Write, other: Write) -> bool:
-        return one.route.kind is other.route.kind is Kind.REMEMBER
-
-    def depend(self, earlier: Write, later: Write) -> bool:
-        return self._aliases.latest(earlier.id) == self._aliases.latest(later.id)
-
-    def disregard_earlier_attempts(self, write: Write) -> None:
-        self._in_doubt.discard(write.seq)
-
-    def abandon(self, seq: int) -> None:
-        super().abandon(seq)
-        self._marked.pop(seq, None)
-        self._in_doubt.discard(seq)
-
-    async def prepare(self, writes: Sequence[Write]) -> None:
+    async def prepare(self, page: Sequence[Write]) -> None:
         # One sync for the whole page, instead of one each. They still go one by one, so they land in this order.
-        waiting = [write for write in writes if write.route.kind is Kind.REMEMBER and write.seq in self.backlog]
-        if not self._outcome_lost:  # Or after a kill, that write's memory could be taken for one of these.
-            await self._mark(waiting)
+        if not self._must_look:  # Or after a kill, that memory could be taken for one of these.
+            await self._mark([write for write in page if write.route.kind is Kind.REMEMBER])
 
-    async def transmit(self, write: Write, sender: Sender, request: Request | None = None) -> Answer:
-        if write.route.kind is Kind.FORGET:
-            write.id = self._aliases.latest(write.id)
-            renamed = write.id != id_in(write.route, write.request)
-            forget = with_id(write.route, write.request, write.id) if renamed else write.request
-            return await super().transmit(write, sender, forget)
-        if write.seq in self._marked:
-            self._marked[write.seq] = write
-        async with self._one_at_a_time:
-            if self._outcome_lost:
-                try:
-                    await self._look(sender.link)
-                except Failure as failure:
-                    raise Unsent(f"cannot list the memories: {failure}") from failure
-            if write.done:
-                return first_answer(write.route, write.request, write.id)
-            return await self._remember(write, sender)
-
-    def delivered(self, write: Write, link: Link) -> None:
+    def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
+        super().delivered(writes, pool)
         self._changed = True
-        if write.route.kind is Kind.FORGET:
-            self.backlog.discard(write.seq)
-            self._seen.discard(write.id)
-            self._gone.add(write.id)
-            self.database.note(f"DELETE FROM writes WHERE id = ? AND id != '' AND {_LIVE_SET}", write.id)
-            self.database.note("UPDATE writes SET state = 'delivered', id = ? WHERE seq = ?", write.id, write.seq)
+        for write in writes:
+            if write.route.kind is Kind.FORGET:
+                self._held.discard(write.id)
+                self._gone.add(write.id)
+            elif not pool.recoverable and self.ledger.allows(Event.SAVE, write.seq):
+                self._remove(Event.SAVE, [write.seq])
 
-    async def recover(self, link: Link) -> int:
+    async def recover(self, pool: Pool) -> int:
         async with self._one_at_a_time:
-            self._seen = set()
-            listed = listing(await self._look(link))
-        self._changed = True
-        if not link.recoverable:  # It may not even hold the same data.
+            self._held = set()
+            await self._look(pool)
+            self._changed = True
+            rows = await self._prune()
+        if not pool.recoverable:  # It may not even hold the same data.
             return 0
-        await self.database.settle()
-        wrong = f"({_LIVE_SET} AND id NOT IN {ANY_OF}) OR ({_TOMBSTONES} AND id IN {ANY_OF})"
-        seqs = [seq for (seq,) in await self.database.read(f"SELECT seq FROM writes WHERE {wrong}", listed, listed)]
-        if seqs:
-            self.database.note(f"UPDATE writes SET state = 'pending' WHERE seq IN {ANY_OF}", listing(seqs))
-        for seq in seqs:
-            self.backlog.add(seq)
-        return len(seqs)
+        return self._lose([seq for seq, kind, entry in rows if (entry in self._held) == (kind == Kind.FORGET)])
 
-    async def tend(self, link: Link) -> None:
+    async def tend(self, pool: Pool) -> None:
         while True:
             await self.changes.until(lambda: self._changed)
-            await asyncio.sleep(SWEEP_SECONDS if link.lanes.count > 1 else ONE_LANE_SWEEP_SECONDS)
-            with suppress(Failure):
-                await self.sweep(link)
+            await asyncio.sleep(SWEEP_SECONDS if pool.lanes.count > 1 else ONE_LANE_SWEEP_SECONDS)
+            await self.sweep(pool)
 
-    async def sweep(self, link: Link) -> None:
+    async def sweep(self, pool: Pool) -> None:
         """Drops the rows of evicted memories, and whatever only mattered for memories that cannot come back."""
-        async with self._one_at_a_time:
-            listed = await self._look(link)
-            self._changed = False
-            restorable = await asyncio.to_thread(restorable_ids, self._layout)
-            if restorable is not None:
-                self._known &= listed | restorable
-                kept = listing(listed | restorable)
-                self.database.note(f"DELETE FROM known_memories WHERE id NOT IN {ANY_OF}", kept)
-                self.database.note(f"DELETE FROM writes WHERE {_TOMBSTONES} AND id NOT IN {ANY_OF}", kept)
-        if not self.backlog and all(write.route.kind is Kind.REMEMBER for write in self.live.values()):
-            self._aliases.drop(self._gone)
-            self._gone.clear()
+        with suppress(Failure, JournalError):
+            async with self._one_at_a_time:
+                await self._look(pool)
+                self._changed = False
+                listed, rows = set(self._held), await self._prune()
+                if (restorable := await asyncio.to_thread(restorable_ids, self._layout)) is not None:
+                    kept = listed | restorable
+                    self.database.drop_known_memories(self._known - kept)
+                    self._known &= kept
+                    self._remove(Event.SAVE, [seq for seq, kind, id in rows if kind == Kind.FORGET and id not in kept])
+            if not self.ledger.queue and all(write.route.kind is Kind.REMEMBER for write in self._clients.values()):
+                self.aliases.drop(self._gone)
+                self._gone.clear()
 
-    async def _remember(self, write: Write, sender: Sender) -> Answer:
-        if write.seq not in self._marked:
-            await self._mark([write])
-        self._outcome_lost = True
-        self._in_doubt.add(write.seq)
-        try:
-            answer = await super().transmit(write, sender)
-        except Unsent:
-            self._in_doubt.discard(write.seq)
-            self._outcome_lost = False
-            raise
-        if answer.ok:
-            if not isinstance(new_id := answer.fields().get("id"), str):
-                raise Cut("its answer names no id")
-            self._landed(write, new_id, sender.link)
-        self._outcome_lost = is_fault(write.route, answer)
-        return answer
+    async def _prune(self) -> list[tuple[int, str, str]]:
+        """Removes the rows of forgotten and evicted memories, and returns the rest."""
+        rows = await self._delivered_rows()
+        self._gone |= {entry for _, kind, entry in rows if kind == Kind.FORGET}
+        ended = {seq for seq, kind, entry in rows if kind == Kind.REMEMBER and entry in self._gone}
+        self._remove(Event.SAVE, ended)
+        return [row for row in rows if row[0] not in ended]
 
-    async def _mark(self, writes: Sequence[Write]) -> None:
-        now = time.time()
-        for write in writes:
-            write.sent_at = now
-            if not write.stored:
-                await self.database.append(write)
-                self._marked[write.seq] = write
-        if unmarked := [write for write in writes if write.seq not in self._marked]:
-            seqs = listing(write.seq for write in unmarked)
-            self.database.note(f"UPDATE writes SET sent_at = ? WHERE seq IN {ANY_OF}", now, seqs)
-            await self.database.settle()
-            still_wanted = [write for write in unmarked if write.seq in self.backlog or write.seq in self.live]
-            self._marked.update({write.seq: write for write in still_wanted})
-
-    def _landed(self, write: Write, new_id: str, link: Link) -> None:
-        if write.seq not in self.live:  # Its client already has an id.
-            self._aliases.rename(write.id, new_id)
-        write.id, write.done = new_id, True
-        self.abandon(write.seq)
-        self._seen.add(new_id)
+    def _landed(self, write: Write, new_id: str, pool: Pool) -> None:
+        super()._landed(write, new_id, pool)
+        self._held.add(new_id)
         self._learn({new_id})
-        if link.recoverable:
-            update = "UPDATE writes SET state = 'delivered', id = ?, sent_at = NULL WHERE seq = ?"
-            self.database.note(update, new_id, write.seq)
-        else:
-            self.database.remove([write.seq])
 
     def _learn(self, ids: set[str]) -> None:
         if new := ids - self._known:
             self._known |= new
-            self.database.note("INSERT OR IGNORE INTO known_memories SELECT value FROM json_each(?)", listing(new))
+            self.database.add_known_memories(new)
 
-    async def _look(self, link: Link) -> set[str]:
-        """Settles every `remember` in doubt and notices evictions. Call it with none in flight."""
-        still_in_flight = bool(self._late)
-        memories = await list_memories(link)
-        newcomers = [memory for memory in memories if memory.id not in self._known]
-        for seq in sorted(self._in_doubt & self._marked.keys()):
-            if match := next((memory for memory in newcomers if _could_be(self._marked[seq], memory)), None):
-                newcomers.remove(match)
-                self._landed(self._marked[seq], match.id, link)
+    async def _find(self, in_doubt: list[Write], pool: Pool) -> dict[Write, str]:
+        memories = await list_memories(pool)
         listed = {memory.id for memory in memories}
+        evicted = self._held - listed
+        self.full = len(listed) >= MOST_ENTRIES or (bool(evicted or self.full) and await _is_short_of_bytes(pool))
+        newcomers, found = [memory for memory in memories if memory.id not in self._known], {}
+        for write in in_doubt:
+            if match := next((memory for memory in newcomers if _could_be(write, memory)), None):
+                newcomers.remove(match)
+                found[write] = match.id
         self._learn(listed)
-        self._outcome_lost = still_in_flight
-        if not still_in_flight:
-            self._in_doubt.clear()
-        evicted, self._seen = self._seen - listed, set(listed)
-        if evicted:
-            self._gone |= evicted
-            self.database.note(f"DELETE FROM writes WHERE {_LIVE_SET} AND id IN {ANY_OF}", listing(evicted))
-        self.full = len(listed) >= MOST_ENTRIES or (bool(evicted or self.full) and await _is_short_of_bytes(link))
-        self.changes.notify()
-        return listed
+        self._gone |= evicted
+        self._held = listed
+        return found
 
 
-async def _is_short_of_bytes(link: Link) -> bool:
-    used = (await link.ask("GET", "memory/stats")).fields().get("total_memory_bytes")
+async def _is_short_of_bytes(pool: Pool) -> bool:
+    used = (await pool.ask("GET", "memory/stats")).fields().get("total_memory_bytes")
     return isinstance(used, int) and used >= MOST_BYTES // 2
 
 
@@ -222,7 +129,7 @@ def _could_be(write: Write, memory: Listed) -> bool:
     """Only a new id shows that a write landed. This rules out a newcomer that went round the proxy."""
     try:
         sent = bodies.read(bodies.MEMORY, write.request.content_type, write.request.body)
-    except bodies.Refused:
+    except bodies.InvalidBody:
         return False
     return bool(sent["entry_type"] == memory.entry_type) and _alike(sent["data"], memory.data)
 

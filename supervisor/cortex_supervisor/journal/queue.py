@@ -1,111 +1,202 @@
-"""The waiting and rejected writes, as a person looks at them and decides about them."""
+"""The writes to one of Cortex's stores. It owns their states, and keeps their rows in step.
 
+Writes whose clients wait go concurrently, unless they clash. Queued writes go strictly in order. Everything waits only
+for lower sequence numbers, so nothing can deadlock, and resending rows in that order gives the same data again.
+"""
+
+import asyncio
 import time
-from collections.abc import Mapping
-from heapq import merge
-from itertools import islice
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
 
-from cortex_supervisor.cortex.protected import names_any
+import structlog
+
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer, Request
 from cortex_supervisor.cortex.routes import Store
-from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.incidents import Incidents, counted
-from cortex_supervisor.journal.database import ANY_OF, JournalError, listing
-from cortex_supervisor.journal.journal import Journal
-from cortex_supervisor.settings.current import Current
+from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.database import Database
+from cortex_supervisor.journal.order import Claims
+from cortex_supervisor.journal.states import IN_QUEUE, Event, Ledger, State
+from cortex_supervisor.journal.write import Write
+from cortex_supervisor.policy.delivery import Record
+from cortex_supervisor.upstream.pool import Pool, Sender
+from cortex_supervisor.waiting import Changes
 
-PREVIEW_BYTES = 200
-MOST_LISTED = 10_000
+log = structlog.get_logger()
+
+PAGE_WRITES = 4000
+PAGE_BYTES = BODY_LIMIT - 64
+"""So that a page always fits in one batch."""
 
 
-class Queue:
-    def __init__(self, journal: Journal, current: Current, incidents: Incidents) -> None:
-        self._journal = journal
-        self._database = journal.database
-        self._current = current
-        self._incidents = incidents
+class WriteQueue(ABC):
+    store: Store
 
-    async def oldest_seconds(self) -> float | None:
-        first = next(merge(*(line.backlog for line in self._journal.lines.values())), None)
-        rows = [] if first is None else await self._database.read("SELECT accepted_at FROM writes WHERE seq = ?", first)
-        return max(0.0, time.time() - rows[0][0]) if rows else None
+    def __init__(self, database: Database, changes: Changes) -> None:
+        self.database = database
+        self.changes = changes
+        self.ledger = Ledger()
+        """For others to read. Only this class and its subclasses apply events."""
+        self.ready = False
+        """What the present Cortex has lost has been worked out, so it may be sent writes."""
+        self.stalled = False
+        """Replay has just failed and is pausing, so there is no point in waiting for it."""
+        self.wakings = 0
+        self.last_resent = 0
+        """The latest write that a Cortex took and may have lost."""
+        self._clients: dict[int, Write] = {}
+        self._in_flight = Claims()
+        self._late = Claims()
+        self._late_attempts: dict[asyncio.Future[Answer], int] = {}
+        for state, on_disk, marked in (
+            (State.QUEUED, "pending", False),
+            (State.QUEUED_IN_DOUBT, "pending", True),
+            (State.DELIVERED, "delivered", False),
+            (State.QUEUED_IN_DOUBT, "delivered", True),
+            (State.REJECTED, "rejected", False),
+        ):
+            self.ledger.restore(state, database.seqs_at_start(self.store, on_disk, marked=marked))
 
-    async def show(self, limit: int) -> dict[str, object]:
-        """Rejected writes first, since they need a decision. Headers hold credentials, so they are left out."""
-        journal = self._journal
-        limit = min(limit, MOST_LISTED)
-        rejected = sorted(journal.rejected)[:limit]
-        pending = islice(merge(*(line.backlog for line in journal.lines.values())), limit - len(rejected))
-        writes = [described for seq in [*rejected, *pending] if (described := await self._describe(seq))]
-        return {"pending": journal.pending, "rejected": len(journal.rejected), "writes": writes}
+    @abstractmethod
+    def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
+        """Cortex took them."""
 
-    async def change(self, action: str, selection: Mapping[str, object]) -> dict[str, object]:
-        try:
-            self._database.check_writable()
-            seqs = self._select(selection)
-            await (self._retry if action == "retry" else self._drop)(seqs)
-            await self._database.settle()
-        except JournalError as error:
-            raise SupervisorError(f"cannot {action}: {error}. Free some disk space first.") from error
-        return {"count": len(seqs)}
+    @abstractmethod
+    async def recover(self, pool: Pool) -> int:
+        """Queues what this Cortex lacks, and says how many writes that was."""
 
-    async def _describe(self, seq: int) -> dict[str, object] | None:
-        writes = await self._database.load([seq], 0)
-        rows = await self._database.read("SELECT accepted_at, error FROM writes WHERE seq = ?", seq)
-        if not writes or not rows:
-            return None
-        request, store = writes[0].request, writes[0].route.store
-        accepted_at, error = rows[0]
-        if store in self._journal.lines and (record := self._journal.lines[store].records.get(seq)):
-            error = record.problem
-        secret = names_any(request, self._current.settings.supervisor.protected_names)
-        return {
-            "id": seq,
-            "state": "rejected" if seq in self._journal.rejected else "pending",
-            "method": request.method,
-            "target": request.path,
-            "body": "(protected)" if secret else request.body[:PREVIEW_BYTES].decode(errors="replace"),
-            "bytes": len(request.body),
-            "acceptedAt": accepted_at,
-            "error": error,
-        }
+    @abstractmethod
+    async def tend(self, pool: Pool) -> None:
+        """Removes rows that are no longer needed, for as long as this Cortex lives."""
 
-    def _select(self, selection: Mapping[str, object]) -> list[int]:
-        rejected, lines = self._journal.rejected, self._journal.lines.values()
-        match selection:
-            case {"all": "rejected"}:
-                return sorted(rejected)
-            case {"all": "pending"}:
-                return [seq for line in lines for seq in line.backlog]
-            case {"ids": list(ids)} if all(type(seq) is int for seq in ids):
-                for seq in ids:
-                    if seq not in rejected and not any(seq in line.backlog for line in lines):
-                        raise SupervisorError(f"no waiting or rejected write has the id {seq}. See `queue list`.")
-                return sorted(set(ids))
-        raise SupervisorError('expected {"ids": [numbers]}, {"all": "rejected"} or {"all": "pending"}.')
+    async def prepare(self, page: Sequence[Write]) -> None:  # noqa: B027
+        """These are about to be replayed."""
 
-    async def _retry(self, seqs: list[int]) -> None:
-        """A rejected write joins the end of its line. A waiting one is tried now."""
-        journal = self._journal
-        sql = f"SELECT seq, store FROM writes WHERE seq IN {ANY_OF} ORDER BY seq"
-        for seq, store in await self._database.read(sql, listing(seqs)):
-            if seq not in journal.rejected:
-                continue
-            journal.rejected.remove(seq)
-            place = self._database.take_seq()
-            self._database.note("UPDATE writes SET seq = ?, state = 'pending', error = NULL WHERE seq = ?", place, seq)
-            if store == Store.PROOFS:
-                journal.check_proofs_again()
-            else:
-                journal.lines[store].backlog.add(place)
-        journal.try_now()
+    def new_record(self) -> Record:
+        return Record(time.monotonic)
 
-    async def _drop(self, seqs: list[int]) -> None:
-        journal = self._journal
-        journal.rejected.difference_update(seqs)
-        for line in journal.lines.values():
-            for seq in reversed(seqs):
-                line.abandon(seq)
-            line.hurry()
-        self._database.remove(seqs)
+    # While its client waits.
+
+    def join(self, write: Write) -> None:
+        self.ledger.apply(Event.ARRIVE, [write.seq])
+        self._clients[write.seq] = write
+        self._in_flight.add(write)
+
+    def leave(self, write: Write) -> None:
+        if self.ledger[write.seq] is State.ARRIVED:
+            self.ledger.apply(Event.DROP, [write.seq])
+        del self._clients[write.seq]
+        self._in_flight.remove(write.seq)
+        self.changes.notify()
+
+    async def put_on_disk(self, write: Write) -> None:
+        if self.ledger[write.seq] is State.ARRIVED:
+            await self.database.append(write)
+            self.ledger.apply(Event.STORE, [write.seq])
+
+    def enqueue(self, write: Write, deaths: int) -> None:
+        self.ledger.apply(Event.QUEUE, [write.seq])
+        if deaths:
+            self.record_of(write.seq).deaths = deaths
+        self.wake()
+
+    # Sending.
+
+    async def transmit(self, write: Write, sender: Sender) -> Answer:
+        await self.put_on_disk(write)
+        return await self.send(write, write.request, sender)
+
+    async def send(self, write: Write, request: Request, sender: Sender) -> Answer:
+        """One that times out stays in flight, because Cortex may apply it after later writes."""
+        return await sender.send(request, partial(self._runs_late, write, sender.pool))
+
+    async def load(self, seqs: Sequence[int]) -> list[Write]:
+        """A page: the first of these queued writes."""
+        with suppress(JournalError):  # Triples can be delivered from a full disk.
+            await self.database.settle()
+        page = await self.database.load(seqs := seqs[:PAGE_WRITES], PAGE_BYTES)
+        if not page and (missing := [seq for seq in seqs if self.is_queued(seq)]):
+            self.database.check_writable()  # Their rows may be among the notes that the disk has not taken.
+            log.error("queued writes have no row in the journal, so they are dropped", writes=missing[:20])
+            self.drop(missing)
+        return page
+
+    def is_queued(self, seq: int) -> bool:
+        return self.ledger[seq] in IN_QUEUE
+
+    def replayable(self, most: int) -> Sequence[int]:
+        """The head of the queue, up to the first write whose client waits."""
+        queue = self.ledger.queue
+        return queue[: min(most, bisect_left(queue, next(iter(self._clients), self.database.next_seq)))]
+
+    def has_delivered(self, before: int) -> bool:
+        queue = self.ledger.queue
+        return self.ready and not (queue and queue[0] < before)
+
+    def is_turn_of(self, write: Write) -> bool:
+        return self.has_delivered(write.seq) and not (
+            self._late.block(write) or self._in_flight.block(write, only_earlier=True)
+        )
+
+    def is_behind_a_late_write(self, write: Write) -> bool:
+        return write.seq in self._late or self._late.block(write)
+
+    def record_of(self, seq: int) -> Record:
+        """The troubles of a queued write."""
+        return self.ledger.troubles.setdefault(seq, self.new_record()) if self.is_queued(seq) else self.new_record()
+
+    def wake(self) -> None:
+        """Ends replay's pause, since something may be able to go now."""
+        self.stalled = False
+        self.wakings += 1
+        self.changes.notify()
+
+    def detach(self) -> None:
+        """The Cortex that was served is gone."""
+        self.ready = self.stalled = False
+
+    # Giving up.
+
+    def reject(self, write: Write, why: str) -> None:
+        if self.is_queued(write.seq):  # It may have been dropped while in flight.
+            self.ledger.apply(Event.REJECT, [write.seq])
+            self.database.set_rejected(write.seq, why)
+            log.warning("rejected a queued write", write=write.seq, route=write.route.path, error=why)
+
+    def retry(self, seq: int) -> None:
+        """A rejected write joins the end of the queue, as a new one."""
+        self.ledger.apply(Event.DROP, [seq])
+        self.ledger.restore(State.QUEUED, [new_seq := self.database.take_seq()])
+        self.database.renumber(seq, new_seq)
+
+    def drop(self, seqs: Collection[int]) -> None:
+        self._remove(Event.DROP, seqs)
+
+    def _remove(self, event: Event, seqs: Collection[int]) -> None:
         if seqs:
-            self._incidents.record("queue", f"Dropped {counted(len(seqs), 'write')} on request.")
+            self.ledger.apply(event, seqs)
+            self.database.remove(seqs)
+
+    def _deliver(self, writes: Sequence[Write]) -> list[int]:
+        """Those that were still wanted. A person may have dropped the others in flight."""
+        seqs = [write.seq for write in writes if self.ledger.allows(Event.DELIVER, write.seq)]
+        self.ledger.apply(Event.DELIVER, seqs)
+        return seqs
+
+    def _runs_late(self, write: Write, pool: Pool, answer: "asyncio.Future[Answer]") -> None:
+        def ended(_: object) -> None:
+            del self._late_attempts[answer]
+            if write.seq not in self._late_attempts.values():
+                self._late.remove(write.seq)
+                record = self.record_of(write.seq)
+                record.deaths += pool.fault is not None
+                record.try_now()
+            self.wake()
+
+        self._late_attempts[answer] = write.seq
+        if write.seq not in self._late:
+            self._late.add(write)
+        answer.add_done_callback(ended)

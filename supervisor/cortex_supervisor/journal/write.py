@@ -1,33 +1,31 @@
 """One write, as the journal holds it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
+from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.messages import Request
-from cortex_supervisor.cortex.routes import Route, lookup
-
-COLUMNS = "seq, method, target, headers, body, id, sent_at"
-
-LARGEST_PARSED_INLINE = 64 * 1024
-"""A larger body would hold up the event loop."""
+from cortex_supervisor.cortex.routes import Kind, Route, id_in, is_hex_id
+from cortex_supervisor.cortex.triples import Triple
 
 
 @dataclass(slots=True, eq=False)
 class Write:
     seq: int
+    """Its place in the order of delivery, and its id in `queue list`. No two writes ever get the same."""
     route: Route
     request: Request
     id: str = ""
+    """The memory or proof that it makes or deletes."""
     sent_at: float | None = None
-    stored: bool = False
-    """It has a row."""
-    done: bool = False
-    """For a `remember`: Cortex has it, as its answer said or a look has shown."""
-    touches: frozenset[str] | None = None
-    """The ids of its triples, once somebody has needed them. Empty if they could be any."""
+    """Set on disk before a send whose repeat does harm."""
+    accepted_at: float = 0.0
+    error: str | None = None
 
-    @classmethod
-    def from_row(cls, row: Any) -> "Write":
-        seq, method, target, headers, body, entry_id, sent_at = row
-        request = Request(method, target, headers, body)
-        return cls(seq, lookup(method, request.path), request, entry_id, sent_at, stored=True)
+    def triple_ids(self) -> set[str]:
+        """Empty if they cannot be told."""
+        if self.route.kind is Kind.DELETE_TRIPLE:
+            return {target} if is_hex_id(target := id_in(self.route, self.request)) else set()
+        with suppress(bodies.InvalidBody):
+            return set(map(Triple.id, bodies.created_triples(self.route.kind, self.request)))
+        return set()

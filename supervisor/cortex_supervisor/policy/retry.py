@@ -31,9 +31,9 @@ class Retries:
             return None
         return doubling(self.first_delay, self.failures - 1, cap=3600) * (1 + JITTER * random())
 
-    def after_death(self, *, sent: bool, can_be_settled: bool) -> bool:
+    def after_death(self, *, sent: bool, can_be_settled: bool, planned: bool = False) -> bool:
         """Whether to go on with the next Cortex. Its death is not the request's failure, unless it keeps happening."""
-        self.deaths += sent
+        self.deaths += sent and not planned
         self.may_have_arrived |= sent
         return not self.suspect and (not sent or self.repeatable or can_be_settled)
 

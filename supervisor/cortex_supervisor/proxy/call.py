@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.protected import names_any
-from cortex_supervisor.journal.tickets import Ticket
+from cortex_supervisor.journal.operations import Operation
 from cortex_supervisor.policy.retry import Retries
 from cortex_supervisor.settings.models import Settings
 from cortex_supervisor.waiting import Hold
@@ -21,7 +21,7 @@ class Client:
 
 @dataclass(slots=True)
 class Call:
-    ticket: Ticket
+    operation: Operation
     client: Client
     settings: Settings
     hold: Hold
@@ -36,4 +36,4 @@ class Call:
     def wants_the_truth(self) -> bool:
         """Whether an empty, queued or stale answer could mislead this caller."""
         protected = self.settings.supervisor.protected_names
-        return not self.client.takes_fallbacks or names_any(self.ticket.request, protected)
+        return not self.client.takes_fallbacks or names_any(self.operation.request, protected)

@@ -3,24 +3,25 @@
 import math
 
 from cortex_supervisor.cortex.empty import empty_result, skipped_result
-from cortex_supervisor.cortex.gate import Gate
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Kind
+from cortex_supervisor.policy.breaker import Breaker
 from cortex_supervisor.proxy.call import Call
+from cortex_supervisor.supervise.phases import View
 
 UNAVAILABLE = "unavailable"
 
 
-async def fall_back(call: Call, gate: Gate) -> Answer:
-    """Raises Refused for a body that Cortex would refuse, and JournalError for a write that cannot be kept."""
-    answer = await _substitute(call, gate)
+async def fall_back(call: Call, view: View, breaker: Breaker) -> Answer:
+    """Raises InvalidBody for a body that Cortex would refuse, and JournalError for a write that cannot be kept."""
+    answer = await _substitute(call, view)
     if answer is None:
-        await call.ticket.give_up()
-    return answer or _error(call, gate)
+        await call.operation.give_up()
+    return answer or _error(call, breaker)
 
 
-async def _substitute(call: Call, gate: Gate) -> Answer | None:
-    route, request = call.ticket.route, call.ticket.request
+async def _substitute(call: Call, view: View) -> Answer | None:
+    route, request = call.operation.route, call.operation.request
     if call.retries.suspect or call.client.has_left() or call.wants_the_truth:
         return None
     throttled = call.last_fault is not None and call.last_fault.status == 429
@@ -33,11 +34,11 @@ async def _substitute(call: Call, gate: Gate) -> Answer | None:
     if not throttled and (result := skipped_result(route, request)) is not None:
         return Answer.of(200, result, "skipped")
     # A daemon that is leaving makes no new promise: all that it acknowledged is then in Cortex's own files.
-    return None if gate.final else await call.ticket.queue(call.retries.deaths)
+    return None if view.exiting else await call.operation.enqueue(call.retries.deaths)
 
 
-def _error(call: Call, gate: Gate) -> Answer:
-    route = call.ticket.route
+def _error(call: Call, breaker: Breaker) -> Answer:
+    route = call.operation.route
     if call.retries.suspect:
         message = f"Cortex died {call.retries.deaths} times with this request in flight, so it is not sent again."
         return Answer.error(502, "SUSPECT_REQUEST", message, UNAVAILABLE)
@@ -50,4 +51,4 @@ def _error(call: Call, gate: Gate) -> Answer:
     if call.last_fault:
         return call.last_fault
     answer = Answer.error(503, "CORTEX_UNAVAILABLE", f"Cortex is unavailable: {call.problem}.", UNAVAILABLE)
-    return answer.with_header("Retry-After", max(1, math.ceil(gate.breakers[route.feature].seconds_until_trial)))
+    return answer.with_header("Retry-After", max(1, math.ceil(breaker.seconds_until_trial)))

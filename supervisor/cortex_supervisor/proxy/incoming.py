@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from cortex_supervisor.cortex.messages import BODY_LIMIT, FALLBACK_HEADER, NOT_PASSED_ON, Answer, without_named
-from cortex_supervisor.proxy.hosts import is_allowed
+from cortex_supervisor.settings.hosts import is_allowed
 
 HEADER_BYTES = 64 * 1024
 BODY_SECONDS = 30.0

@@ -2,23 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from cortex_supervisor.cortex.bodies import Refused, snapshot_hazard
-from cortex_supervisor.cortex.gate import Gate
+from cortex_supervisor.cortex.bodies import InvalidBody, snapshot_hazard
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import API, Kind, Route, lookup
-from cortex_supervisor.journal.database import JournalError
-from cortex_supervisor.journal.journal import Journal
-from cortex_supervisor.journal.write import LARGEST_PARSED_INLINE
+from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.policy.retry import Retries
-from cortex_supervisor.policy.verdict import Status, Verdict
+from cortex_supervisor.policy.verdict import Status
 from cortex_supervisor.proxy.call import Call, Client
 from cortex_supervisor.proxy.fallbacks import UNAVAILABLE, fall_back
 from cortex_supervisor.proxy.forwarding import Forwarder
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.settings.current import Current
+from cortex_supervisor.supervise.report import Report
 from cortex_supervisor.waiting import Hold
 
 _HEALTH = lookup("GET", f"{API}/health")
@@ -26,22 +23,12 @@ _SHORTEST_PROBE_WAIT = 1.0
 
 
 class Proxy:
-    def __init__(
-        self,
-        current: Current,
-        gate: Gate,
-        journal: Journal,
-        traffic: Traffic,
-        shared_probe: Callable[[], Awaitable[Answer | None]],
-        verdict: Callable[[], Verdict],
-    ) -> None:
+    def __init__(self, current: Current, report: Report, traffic: Traffic) -> None:
         self._current = current
-        self._gate = gate
-        self._journal = journal
+        self._report = report
+        self._supervisor = supervisor = report.supervisor
         self._traffic = traffic
-        self._shared_probe = shared_probe
-        self._verdict = verdict
-        self._forwarder = Forwarder(gate, traffic)
+        self._forwarder = Forwarder(supervisor.view, supervisor.breakers, traffic)
 
     async def answer(self, request: Request, client: Client) -> Answer:
         started = time.monotonic()
@@ -62,34 +49,35 @@ class Proxy:
         resilience, supervisor = settings.cortex.resilience, settings.supervisor
         repeatable = route.repeatable or supervisor.retry_unsafe_writes
         retries = Retries(resilience.max_retries, resilience.retry_delay_ms / 1000, repeatable)
-        ticket = self._journal.ticket(route, request)
-        call = Call(ticket, client, settings, Hold(supervisor.hold_ms / 1000), retries)
+        operation = self._supervisor.journal.begin(route, request)
+        call = Call(operation, client, settings, Hold(supervisor.hold_ms / 1000), retries)
         try:
-            return await self._forwarder.forward(call) or await fall_back(call, self._gate)
-        except Refused as refused:
-            await ticket.give_up()
-            return Answer.error(refused.status, refused.code, refused.message)
+            answer = await self._forwarder.forward(call)
+            return answer or await fall_back(call, self._supervisor.view, self._supervisor.breakers[route.feature])
+        except InvalidBody as invalid:
+            await operation.give_up()
+            return Answer.error(invalid.status, invalid.code, invalid.message)
         except JournalError as error:
-            await ticket.give_up()
+            await operation.give_up()
             message = f"The write was not accepted: {error}. See `cortex-supervisor status`."
             return Answer.error(507, error.code, message, UNAVAILABLE)
         finally:
-            ticket.close()
+            operation.close()
 
     async def _health(self) -> Answer:
         """Always an answer of Cortex's or a 200: Mayros locks itself out for 30 s after a few 5xx."""
-        gate = self._gate
+        view = self._supervisor.view
         hold = Hold(self._current.settings.supervisor.hold_ms / 1000)
         while True:
-            await hold.until(gate.changes, lambda: gate.link or not gate.worth_waiting)
-            link = gate.link
+            await hold.until(view.changes, lambda: view.pool or not view.worth_waiting)
+            pool, prober = view.pool, self._supervisor.runner.prober
             with suppress(TimeoutError):
                 async with asyncio.timeout(max(hold.left, _SHORTEST_PROBE_WAIT)):
-                    if link and (answer := await self._shared_probe()):
+                    if pool and prober and (answer := await prober.answer_for_clients()):
                         return answer
-            if link is None or not await link.is_dead():
+            if pool is None or not await pool.is_dead():
                 break
-        status, reasons = self._verdict()
+        status, reasons = self._report.verdict()
         document: dict[str, object] = {
             "status": Status.DEGRADED if status is Status.HEALTHY else status,
             "components": {},
@@ -99,6 +87,6 @@ class Proxy:
 
 
 async def _hazard(request: Request) -> str | None:
-    if len(request.body) > LARGEST_PARSED_INLINE:
+    if request.is_large:
         return await asyncio.to_thread(snapshot_hazard, request.content_type, request.body)
     return snapshot_hazard(request.content_type, request.body)

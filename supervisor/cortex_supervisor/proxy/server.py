@@ -14,12 +14,12 @@ from aiohttp.http import HttpProcessingError
 
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.proxy.call import Client
-from cortex_supervisor.proxy.hosts import is_loopback
 from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target
 from cortex_supervisor.proxy.listener import Listener
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.models import Limits
 
 MOST_HEADERS = 100

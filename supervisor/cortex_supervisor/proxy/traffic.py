@@ -14,8 +14,6 @@ LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.
 class FeatureTraffic:
     requests: Counter[str] = field(default_factory=Counter)
     """As the client saw them: `success`, `client_error`, `fallback` or `error`."""
-    attempts: Counter[str] = field(default_factory=Counter)
-    """`answered`, `fault` (a 5xx), `timeout`, `connection`, `throttled`, or `cut_off` by Cortex's death."""
     fallbacks: Counter[str] = field(default_factory=Counter)
     retries: int = 0
     latencies: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS) + 1))

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cortex_supervisor.cortex import binary
-from cortex_supervisor.cortex.link import authority
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, absolute, find_file, mayros_dir
 from cortex_supervisor.settings.load import load
 from cortex_supervisor.settings.models import Settings
+from cortex_supervisor.upstream.pool import authority
 
 # Only paths go into a unit. Any user can read its environment, and other variables may hold secrets.
 _MAYROS_PATHS = ("MAYROS_HOME", "MAYROS_STATE_DIR", "MAYROS_CONFIG_PATH")

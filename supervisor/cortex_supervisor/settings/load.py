@@ -1,6 +1,5 @@
 """The settings in force: defaults, Mayros's block, our file, variables and flags, lowest first."""
 
-import ipaddress
 import itertools
 import os
 import re
@@ -14,6 +13,7 @@ from pydantic import ValidationError
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.settings.documents import Unusable, read_text
 from cortex_supervisor.settings.faults import explain, unknown_key
+from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.keys import KEYS, SECTIONS, is_under
 from cortex_supervisor.settings.layers import (
     Layer,
@@ -23,7 +23,6 @@ from cortex_supervisor.settings.layers import (
     find_file,
     lookup,
     mayros_dir,
-    merge,
     nest,
     origin_of,
 )
@@ -84,7 +83,7 @@ def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyT
     layers = [default_layer(), *_usable_layers(mayros), *ours]
     _refuse(_faults(layers))
 
-    settings = Settings.model_validate(merge(layer.values for layer in layers))
+    settings = Settings.layered([layer.values for layer in layers])
     origins = {name: origin_of(layers, key.path) for name, key in KEYS.items()}
     _refuse(list(_port_clashes(settings, origins)))
     secrets_dir = mayros_dir() if origins["cortex.dataDir"] == "default" else settings.cortex.data_dir
@@ -97,11 +96,9 @@ def _refuse(faults: list[str]) -> None:
 
 
 def _faults(layers: Sequence[Layer]) -> list[str]:
-    values = merge(layer.values for layer in layers)
-    # BaseSettings would take a key such as `_env_file` for an instruction, so unknown sections never reach it.
-    faults = [f"{origin_of(layers, [key])}: {key}: {unknown_key([key])}" for key in values if key not in SECTIONS]
+    faults = []
     try:
-        Settings.model_validate({key: value for key, value in values.items() if key in SECTIONS})
+        Settings.layered([layer.values for layer in layers])
     except ValidationError as invalid:
         errors = invalid.errors()
         for error in errors:
@@ -150,7 +147,7 @@ def _warnings(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
         for unused, why in _NO_EFFECT.items():
             if is_under(name, [unused]) and key.value_in(settings) != key.field.default:
                 yield f"{origins[name]}: {name} has no effect on the supervisor: {why}"
-    if not _is_loopback(host := settings.cortex.host):
+    if not is_loopback(host := settings.cortex.host):
         yield (
             f"{origins['cortex.host']}: cortex.host is {host}, beyond loopback. Cortex has no authentication, "
             "so whoever can reach that address can read and change all its data"
@@ -161,13 +158,6 @@ def _warnings(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
                 f"{origins['supervisor.extraArgs']}: supervisor.extraArgs: Cortex ignores "
                 f"{argument.partition('=')[0]}=VALUE; give the flag and its value as two items"
             )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
 
 
 def _masked(value: object) -> object:

@@ -6,19 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cortex_supervisor.errors import ConfigurationError
+from cortex_supervisor.settings import layers
 from cortex_supervisor.settings.documents import Unusable, read_text
-from cortex_supervisor.settings.layers import (
-    DATA_DIR,
-    PREFIX,
-    Layer,
-    anchor_paths,
-    default_layer,
-    file_layer,
-    find_file,
-    is_path,
-    lookup,
-    nest,
-)
+from cortex_supervisor.settings.layers import DATA_DIR, PREFIX, Layer
 from cortex_supervisor.settings.mayros import MayrosConfig
 
 _VARIABLE = f"{PREFIX}CORTEX__DATA_DIR"
@@ -28,24 +18,24 @@ _MAY_SET_IT = re.compile(r"^(?![ \t]*//).*(dataDir|\\u)", re.MULTILINE)
 def data_dir(config: Path | None = None) -> Path:
     """The `cortex.dataDir` that `load` gives."""
     unset = object()
-    for layer in _highest_first(find_file(config, os.environ)):
+    for layer in _highest_first(layers.find_file(config, os.environ)):
         if isinstance(block := layer.values.get("cortex"), Unusable):
             raise ConfigurationError(f"{layer.origin}: cortex: {block.reason}")
-        value = lookup(layer.values, DATA_DIR, unset)
-        if isinstance(value, str) and is_path(value):
+        value = layers.lookup(layer.values, DATA_DIR, unset)
+        if isinstance(value, str) and layers.is_path(value):
             return Path(value)
         if value is not unset:
             reason = value.reason if isinstance(value, Unusable) else "expected a path"
             raise ConfigurationError(f"{layer.origin}: cortex.dataDir: {reason}")
-    return Path(lookup(default_layer().values, DATA_DIR))
+    return Path(layers.lookup(layers.default_layer().values, DATA_DIR))
 
 
 def _highest_first(file: Path | None) -> Iterator[Layer]:
     """Leaves a file unparsed if it does not mention the key, which saves time and gets past bad syntax."""
     if value := os.environ.get(_VARIABLE):
-        yield Layer(_VARIABLE, anchor_paths(nest(DATA_DIR, value)))
+        yield Layer(_VARIABLE, layers.anchor_paths(layers.nest(DATA_DIR, value)))
     if file and _MAY_SET_IT.search(text := read_text(file)):
-        yield file_layer(file, text)
+        yield layers.file_layer(file, text)
     mayros = MayrosConfig(os.environ)
     if mayros.may_set("dataDir"):
         yield from mayros.layers()

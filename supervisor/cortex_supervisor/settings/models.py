@@ -1,11 +1,12 @@
 """Every setting, with its default and its meaning. The reference page and the JSON Schema are made from this."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
 
 from cortex_supervisor.settings.constraints import (
     Address,
@@ -223,19 +224,13 @@ class Supervisor(Section):
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(extra="forbid", frozen=True, case_sensitive=True)
+    model_config = SettingsConfigDict(extra="forbid", frozen=True, case_sensitive=True, env_prefix="CORTEX_SUPERVISOR_")
 
     cortex: Cortex = Cortex()
     supervisor: Supervisor = Supervisor()
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # `load` reads the variables itself, to tell where each value came from and to catch misspelt names.
-        return (init_settings,)
+    def layered(cls, trees: Sequence[dict[str, Any]]) -> Self:
+        """Later values win. Objects merge key by key, and lists are replaced whole."""
+        sources = tuple(InitSettingsSource(cls, tree) for tree in reversed(trees))
+        return cls(_build_sources=(sources, {}))  # type: ignore[call-arg]

@@ -1,7 +1,8 @@
 """Settings from `CORTEX_SUPERVISOR_*` variables."""
 
-import re
 from collections.abc import Mapping
+
+from pydantic import TypeAdapter, ValidationError
 
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.settings.documents import Unusable, parse
@@ -10,7 +11,6 @@ from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, Layer, an
 
 _BY_VARIABLE = {key.variable: key for key in KEYS.values()}
 _CHILD_VARIABLE = KEYS["supervisor.env"].variable + "__"
-_BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
 
 
 def variable_layers(environ: Mapping[str, str]) -> list[Layer]:
@@ -34,10 +34,11 @@ def _values(name: str, text: str) -> dict[str, object]:
 def _convert(text: str, default: object) -> object:
     """Reads `text` as the default's type. What does not fit stays text, for validation to refuse."""
     match default:
-        case bool():
-            return _BOOLEANS.get(text.strip().lower(), text)
-        case int():
-            return int(text) if re.fullmatch(r"\s*-?[0-9]{1,20}\s*", text) else text
+        case bool() | int():
+            try:
+                return TypeAdapter(type(default)).validate_strings(text.strip())
+            except ValidationError:
+                return text
         case tuple() | dict():
             example = "{ NAME: 'value' }" if isinstance(default, dict) else "['one', 'two']"
             try:

@@ -4,14 +4,12 @@ import asyncio
 import socket
 import struct
 from collections.abc import Awaitable, Callable
-from http import HTTPStatus
 from typing import cast
 
 import httptools
 
-from cortex_supervisor.standin.messages import MAX_BODY, Request, Response
-
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer
+from cortex_supervisor.standin.messages import Request, Response
 
 Serve = Callable[["Connection", Request], Awaitable[None]]
 
@@ -61,7 +59,7 @@ class Connection(asyncio.Protocol):
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, part: bytes) -> None:
-        if len(self._request.body) <= MAX_BODY:
+        if len(self._request.body) <= BODY_LIMIT:
             self._request.body += part
 
     def on_message_complete(self) -> None:
@@ -72,17 +70,12 @@ class Connection(asyncio.Protocol):
         return not self._transport.is_closing() or self._transport.get_write_buffer_size() > 0
 
     def send(self, request: Request, response: Response) -> None:
-        headers = dict(response.headers)
-        if response.status != 204:
-            headers.setdefault("content-length", str(len(response.body)))
-        if self._closing or not request.keep_alive:
-            headers["connection"] = "close"
-        lines = [f"HTTP/1.1 {response.status} {_PHRASES.get(response.status, '')}"]
-        lines += [f"{name}: {value}" for name, value in headers.items()]
-        head = "\r\n".join([*lines, "", ""]).encode("latin-1")
-        self._transport.write(head if request.method == "HEAD" or response.status == 204 else head + response.body)
+        closes = self._closing or not request.keep_alive
+        lines = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items()).encode("latin-1")
+        answer = Answer(response.status, lines, b"" if response.status == 204 else response.body)
+        self._transport.write(answer.encode(for_head=request.method == "HEAD", connection=b"close" * closes))
         self._open_requests -= 1
-        if headers.get("connection") == "close":
+        if closes or response.headers.get("connection") == "close":
             self._transport.close()
 
     def end_with(self, data: bytes) -> None:

@@ -3,16 +3,39 @@
 import asyncio
 import os
 import re
+import time
 from urllib.parse import unquote
 
-from cortex_supervisor.cortex.bodies import Refused
-from cortex_supervisor.standin.allowance import Allowance, too_many_requests
+from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.standin.connection import Connection
 from cortex_supervisor.standin.control import Control
 from cortex_supervisor.standin.faults import Faults
-from cortex_supervisor.standin.messages import Handler, Request, Response, Routes, refusal
+from cortex_supervisor.standin.messages import Handler, Request, Response, Routes, answer, refusal
 from cortex_supervisor.standin.options import variable
 from cortex_supervisor.standin.output import STDERR, die, write
+
+PER_MINUTE = 100
+
+
+class Allowance:
+    def __init__(self) -> None:
+        self._buckets: dict[str, tuple[float, float]] = {}
+
+    def take(self, source: str) -> dict[str, str] | None:
+        """The headers for the answer, or None if this source has no token left."""
+        now = time.monotonic()
+        tokens, counted_at = self._buckets.get(source, (PER_MINUTE, now))
+        tokens = min(PER_MINUTE, tokens + (now - counted_at) * PER_MINUTE / 60)
+        if tokens < 1:
+            return None
+        self._buckets[source] = (tokens - 1, now)
+        return {"x-ratelimit-limit": str(PER_MINUTE), "x-ratelimit-remaining": str(int(tokens - 1))}
+
+
+def too_many_requests() -> Response:
+    response = answer({"error": "Rate limit exceeded.", "code": "RATE_LIMIT_EXCEEDED", "retry_after": 1}, 429)
+    response.headers |= {"retry-after": "1", "x-ratelimit-remaining": "0"}
+    return response
 
 
 class Dispatcher:
@@ -57,7 +80,7 @@ class Dispatcher:
             return response
         try:
             return methods[request.method](request)
-        except Refused as refused:
+        except InvalidBody as refused:
             return refusal(refused)
 
     def _methods_at(self, request: Request) -> dict[str, Handler]:

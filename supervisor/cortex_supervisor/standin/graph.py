@@ -9,18 +9,8 @@ from cortex_supervisor.standin.messages import Request, Response, Routes, answer
 from cortex_supervisor.standin.output import now
 from cortex_supervisor.standin.table import Table
 
-_PATTERN = record(
-    {
-        "subject": optional(text),
-        "predicate": optional(text),
-        "object": optional(shapes.triple_object),
-        "limit": shapes.count,
-    },
-    subject=None,
-    predicate=None,
-    object=None,
-    limit=100,
-)
+_PARTS = {"subject": optional(text), "predicate": optional(text), "object": optional(shapes.triple_object)}
+_PATTERN = record(_PARTS | {"limit": shapes.count}, **dict.fromkeys(_PARTS), limit=100)
 _MAX_MATCHES = 10_000
 
 

@@ -16,20 +16,9 @@ MAX_ENTRIES = 500
 MAX_BYTES = 1024 * 1024
 _ENTRY_OVERHEAD = 192
 
-_RECALL = record(
-    {
-        "text": optional(text),
-        "tags": list_of(text),
-        "entry_type": optional(text),
-        "min_importance": optional(shapes.number),
-        "limit": optional(shapes.count),
-    },
-    text=None,
-    tags=(),
-    entry_type=None,
-    min_importance=None,
-    limit=None,
-)
+_FILTERS = {"text": text, "entry_type": text, "min_importance": shapes.number, "limit": shapes.count}
+_OPTIONAL = {name: optional(shape) for name, shape in _FILTERS.items()}
+_RECALL = record(_OPTIONAL | {"tags": list_of(text)}, **dict.fromkeys(_FILTERS), tags=())
 _SEARCH = record({"embedding": shapes.vector, "k": shapes.count})
 
 

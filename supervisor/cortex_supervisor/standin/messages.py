@@ -1,15 +1,14 @@
 """Requests and responses."""
 
 import json
-import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
-from cortex_supervisor.cortex.bodies import Refused, shapes
-
-MAX_BODY = 1024 * 1024
+from cortex_supervisor.cortex.bodies import InvalidBody, shapes
+from cortex_supervisor.cortex.messages import BODY_LIMIT
+from cortex_supervisor.cortex.routes import is_hex_id
 
 
 class Request:
@@ -36,17 +35,17 @@ class Request:
     def count(self, name: str, default: int) -> int:
         value = self.query.get(name, str(default))
         if not value.isdecimal():
-            raise Refused(400, "INVALID_QUERY", f"The query parameter {name} must be a whole number")
+            raise InvalidBody(400, "INVALID_QUERY", f"The query parameter {name} must be a whole number")
         return int(value)
 
     def hex_id(self, kind: str) -> str:
-        if not re.fullmatch(r"[0-9a-fA-F]{64}", self.id):
-            raise Refused(400, "INVALID_INPUT", f"Invalid input: Invalid {kind} ID: {self.id}")
+        if not is_hex_id(self.id):
+            raise InvalidBody(400, "INVALID_INPUT", f"Invalid input: Invalid {kind} ID: {self.id}")
         return self.id.lower()
 
     def content(self) -> tuple[str, bytes]:
-        if len(self.body) > MAX_BODY:
-            raise Refused(413, "TOO_LARGE", "The body is larger than 1 MiB")
+        if len(self.body) > BODY_LIMIT:
+            raise InvalidBody(413, "TOO_LARGE", "The body is larger than 1 MiB")
         return self.header("content-type"), bytes(self.body)
 
     def read(self, shape: shapes.Shape) -> Any:
@@ -81,7 +80,7 @@ def not_found(what: str) -> Response:
     return error(404, "NOT_FOUND", f"Triple not found: {what} not found")
 
 
-def refusal(refused: Refused) -> Response:
+def refusal(refused: InvalidBody) -> Response:
     """Cortex's own handlers refuse in JSON, and its framework in plain text."""
     if refused.code == "INVALID_INPUT":
         return error(refused.status, refused.code, refused.message)

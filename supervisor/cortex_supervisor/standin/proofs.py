@@ -4,7 +4,7 @@ import uuid
 from collections import Counter
 from typing import Any
 
-from cortex_supervisor.cortex.bodies import Refused, shapes
+from cortex_supervisor.cortex.bodies import InvalidBody, shapes
 from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
 from cortex_supervisor.standin.memory import Memory
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer, compact, not_found
@@ -16,7 +16,7 @@ _TYPES = ("schnorr", "equality", "membership", "nonmembership", "range", "hashop
 
 def _proof_type(node: object, depth: int) -> str:
     if (name := text(node)) not in _TYPES:
-        raise Refused(422, "INVALID_SHAPE", f"proof_type must be one of {', '.join(_TYPES)}")
+        raise InvalidBody(422, "INVALID_SHAPE", f"proof_type must be one of {', '.join(_TYPES)}")
     return name
 
 

@@ -2,24 +2,15 @@
 
 from pathlib import Path
 
-from cortex_supervisor.cortex.bodies import Refused, shapes
-from cortex_supervisor.cortex.bodies.shapes import count, list_of, number, optional, record, text
+from cortex_supervisor.cortex.bodies import InvalidBody, shapes
+from cortex_supervisor.cortex.bodies.shapes import anything, count, list_of, number, optional, record, text
 from cortex_supervisor.standin.memory import MAX_BYTES, MAX_ENTRIES, Entry
 from cortex_supervisor.standin.messages import compact
 from cortex_supervisor.standin.output import log
 
 _EMBEDDER = {"embedder.dims": "64", "embedder.id": "hash-lexical-64"}
-_METADATA = record(
-    {
-        "created_at": count,
-        "last_accessed": count,
-        "access_count": count,
-        "importance": number,
-        "attention": number,
-        "consolidated": shapes.anything,
-        "source": text,
-    }
-)
+_COUNTS = dict.fromkeys(("created_at", "last_accessed", "access_count"), count)
+_METADATA = record(_COUNTS | {"importance": number, "attention": number, "consolidated": anything, "source": text})
 _ENTRY = record(
     {
         "id": text,
@@ -45,7 +36,7 @@ def load(folder: Path) -> list[Entry]:
         return []
     try:
         entries: list[Entry] = shapes.read(_SNAPSHOT, "application/json", path.read_bytes())["stm_entries"]
-    except (OSError, Refused) as problem:
+    except (OSError, InvalidBody) as problem:
         log(f"Failed to load Ineru snapshot: {problem}. Starting fresh.", "WARN")
         return []
     log(f"Loaded Ineru snapshot from {path}")

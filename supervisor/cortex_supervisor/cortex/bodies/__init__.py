@@ -1,29 +1,20 @@
 """Request bodies, read as Cortex reads them.
 
-Each function takes a request's content type and body. It returns what Cortex would make of them, or raises `Refused`
-with the status that Cortex would answer.
+Each function takes a request's content type and body. It returns what Cortex would make of them, or raises
+`InvalidBody` with the status that Cortex would answer.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from cortex_supervisor.cortex.bodies import shapes
 from cortex_supervisor.cortex.bodies.hazards import find_hazard
-from cortex_supervisor.cortex.bodies.shapes import Refused, list_of, optional, read, record, text
+from cortex_supervisor.cortex.bodies.shapes import InvalidBody as InvalidBody
+from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
+from cortex_supervisor.cortex.bodies.shapes import read as read
+from cortex_supervisor.cortex.events import as_triples
+from cortex_supervisor.cortex.messages import Request
+from cortex_supervisor.cortex.routes import Kind
 from cortex_supervisor.cortex.triples import Triple
-
-__all__ = [
-    "EVENTS",
-    "MEMORY",
-    "EventCounts",
-    "Refused",
-    "check_memory",
-    "parse_batch",
-    "parse_events",
-    "parse_json",
-    "parse_triple",
-    "read",
-    "snapshot_hazard",
-]
 
 _TRIPLE = record({"subject": text, "predicate": text, "object": shapes.triple_object})
 _BATCH = record({"triples": list_of(_TRIPLE)})
@@ -44,35 +35,12 @@ _EVENT = record(
     fields={},
 )
 EVENTS = record({"namespace": text, "events": list_of(_EVENT)})
-MEMORY = shapes.in_full_as_array(
-    record(
-        {
-            "entry_type": text,
-            "data": shapes.anything,
-            "tags": list_of(text),
-            "importance": shapes.number,
-            "embedding": optional(shapes.vector),
-        },
-        tags=(),
-        importance=0.7,
-        embedding=None,
-    ),
-    length=5,
-)
-
-
-class EventCounts(NamedTuple):
-    stored: int
-    triples_created: int
+_OPTIONS = {"tags": list_of(text), "importance": shapes.number, "embedding": optional(shapes.vector)}
+MEMORY = record({"entry_type": text, "data": shapes.anything} | _OPTIONS, tags=(), importance=0.7, embedding=None)
 
 
 def parse_json(content_type: str, body: bytes) -> object:
-    """The body of any route. Only what no route accepts is refused.
-
-    Cortex overlooks an invalid string, a number out of range and deep nesting in a field that it does not know, so
-    here each of those reads as None.
-    """
-    return read(shapes.skipped, content_type, body)
+    return read(shapes.anything, content_type, body)
 
 
 def parse_triple(content_type: str, body: bytes) -> Triple:
@@ -83,26 +51,25 @@ def parse_batch(content_type: str, body: bytes) -> list[Triple]:
     return [_named(row, index) for index, row in enumerate(read(_BATCH, content_type, body)["triples"])]
 
 
-def parse_events(content_type: str, body: bytes) -> EventCounts:
-    events = read(EVENTS, content_type, body)["events"]
-    # One triple for each value but the id, which names their subject.
-    triples = sum(
-        len(event["fields"]) + sum(value is not None for key, value in event.items() if key not in ("id", "fields"))
-        for event in events
-    )
-    return EventCounts(len(events), triples)
+def parse_events(content_type: str, body: bytes) -> dict[str, int]:
+    batch = read(EVENTS, content_type, body)
+    return {"stored": len(batch["events"]), "triples_created": sum(1 for _ in as_triples(batch))}
 
 
-def check_memory(content_type: str, body: bytes) -> None:
-    read(MEMORY, content_type, body)
+def created_triples(kind: Kind, request: Request) -> list[Triple]:
+    body = (request.content_type, request.body)
+    if kind is Kind.EVENTS:
+        return list(as_triples(read(EVENTS, *body)))
+    return [parse_triple(*body)] if kind is Kind.TRIPLE else parse_batch(*body) if kind is Kind.BATCH else []
 
 
 def snapshot_hazard(content_type: str, body: bytes) -> str | None:
     """Why this `remember` would make the snapshot unloadable; None if it is harmless, or if Cortex refuses it."""
     try:
         return find_hazard(read(MEMORY, content_type, body))
-    except Refused:
-        return None
+    except InvalidBody as invalid:
+        # Cortex may skip what is too deep for us, and take the rest.
+        return "the body is nested too deeply to be checked" if invalid.message.endswith(shapes.TOO_DEEP) else None
 
 
 def _named(row: dict[str, Any], index: int | None = None) -> Triple:
@@ -110,4 +77,4 @@ def _named(row: dict[str, Any], index: int | None = None) -> Triple:
         return Triple(row["subject"], row["predicate"], row["object"])
     field = "predicate" if row["subject"] else "subject"
     place = field.capitalize() if index is None else f"Triple [{index}]: {field}"
-    raise Refused(400, "INVALID_INPUT", f"Invalid input: {place} cannot be empty")
+    raise InvalidBody(400, "INVALID_INPUT", f"Invalid input: {place} cannot be empty")

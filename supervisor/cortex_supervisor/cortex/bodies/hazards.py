@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from cortex_supervisor.cortex.bodies.shapes import MAX_DEPTH, RAW_KEY
+from cortex_supervisor.cortex.bodies.shapes import MAX_DEPTH
 
 # Halfway from the largest 32-bit float to 2^128. From here on a value rounds to infinity, which is saved as null.
 F32_OVERFLOW = 2.0**128 - 2.0**103
 # In the snapshot, `data` lies inside the document, its list of entries, and the entry.
 MAX_DATA_DEPTH = MAX_DEPTH - 3
+
+# To serde_json, an object that starts with this key stands for the JSON text in that key's value.
+RAW_KEY = "$serde_json::private::RawValue"
 
 _CONSEQUENCE = "so Cortex could not load its saved memories again"
 
@@ -26,7 +29,7 @@ def _problem_in(value: object, depth: int) -> str | None:
     if depth >= MAX_DATA_DEPTH:
         return f"is nested more than {MAX_DATA_DEPTH} levels deep"
     # Keys are saved in sorted order, which can move this one to the front, where it has a special meaning.
-    if isinstance(value, dict) and RAW_KEY in value and min(value) == RAW_KEY:
+    if isinstance(value, dict) and RAW_KEY in value and RAW_KEY in (min(value), next(iter(value))):
         return f'has the reserved key "{RAW_KEY}"'
     for item in value.values() if isinstance(value, dict) else value:
         if problem := _problem_in(item, depth + 1):

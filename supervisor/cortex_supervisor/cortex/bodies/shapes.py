@@ -1,21 +1,23 @@
 """Readers that turn a JSON tree into values, and refuse what Cortex's framework refuses, with its status.
 
 A shape is called with a node and the number of containers around it. Bad syntax is 400, and a wrong shape is 422.
+Cortex checks little in the fields that it ignores, so the tree leaves every judgement to its reader: an object is a
+tuple of pairs, repeats included; a number is its literal, as bytes; a string may hold surrogates.
 """
 
+import json
 import math
 import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from cortex_supervisor.cortex.bodies.numbers import I64_MAX, read_number
-from cortex_supervisor.cortex.bodies.syntax import Broken, Node, read_document
 
+Node = Any
 Shape = Callable[[Node, int], Any]
 
 MAX_DEPTH = 127
-# To serde_json, an object that starts with this key stands for the JSON text in that key's value.
-RAW_KEY = "$serde_json::private::RawValue"
+TOO_DEEP = "is nested too deeply to be read"
 
 _WORD = r"[\w!#$%&'*+.^`|~-]"
 _JSON_TYPE = re.compile(
@@ -33,7 +35,7 @@ _KINDS = {
 }
 
 
-class Refused(Exception):
+class InvalidBody(Exception):
     """Cortex would refuse this body with `status`."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -54,12 +56,12 @@ class _Fault(Exception):
 
 def read(shape: Shape, content_type: str, body: bytes) -> Any:
     if content_type != "application/json" and not _JSON_TYPE.fullmatch(content_type.strip(" \t")):
-        raise Refused(415, "UNSUPPORTED_MEDIA_TYPE", "Send the body with Content-Type: application/json")
+        raise InvalidBody(415, "UNSUPPORTED_MEDIA_TYPE", "Send the body with Content-Type: application/json")
     try:
         return _read_whole(shape, body)
     except _Fault as fault:
         code = "INVALID_JSON" if fault.status == 400 else "INVALID_SHAPE"
-        raise Refused(fault.status, code, f"{fault.path.lstrip('.') or 'The body'} {fault.problem}") from None
+        raise InvalidBody(fault.status, code, f"{fault.path.lstrip('.') or 'The body'} {fault.problem}") from None
 
 
 def text(node: Node, depth: int = 0) -> str:
@@ -98,29 +100,10 @@ def vector(node: Node, depth: int) -> list[float]:
     return list(list_of(number)(node, depth))
 
 
-def anything(node: Node, depth: int) -> object:
-    """Any JSON value, which Cortex keeps."""
-    return _plain(node, depth, unfold_raw=True)
-
-
-def skipped(node: Node, depth: int) -> object:
-    """Any JSON value, which Cortex may never look at: None stands for each part that it could not read."""
-    if type(node) in (list, tuple) and depth >= MAX_DEPTH:
-        return None
-    if type(node) is list:
-        return [skipped(item, depth + 1) for item in node]
-    if type(node) is tuple:
-        return {key: skipped(item, depth + 1) for key, item in node if skipped(key, depth) is not None}
-    try:
-        return _plain(node, depth)
-    except _Fault:
-        return None
-
-
 def triple_object(node: Node, depth: int) -> object:
     if type(node) is str:
         return text(node)
-    value = _plain(node, depth)
+    value = anything(node, depth)
     if isinstance(value, int | float):
         return float(value) if type(value) is int and value > I64_MAX else value
     if type(node) is tuple:
@@ -174,8 +157,6 @@ def record(fields: dict[str, Shape], /, **defaults: object) -> Shape:
             shape = fields.get(key)
             if shape is None:
                 text(key)
-                if type(item) is Broken:
-                    _broken(item)
                 continue
             if key in values:
                 raise _Fault(422, f'has the field "{key}" twice')
@@ -196,63 +177,43 @@ def record(fields: dict[str, Shape], /, **defaults: object) -> Shape:
     return read_record
 
 
-def in_full_as_array(shape: Shape, length: int) -> Shape:
-    """A record whose last field may be left out of an object, but not out of an array."""
+def _no_constants(name: str) -> NoReturn:
+    raise _Fault(400, f"is not valid JSON: it has {name}")
 
-    def read_in_full(node: Node, depth: int) -> Any:
-        values = shape(node, depth)
-        if type(node) is list and len(node) < length:
-            raise _Fault(422, f"must be an object, or an array of {length} items")
-        return values
 
-    return read_in_full
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_int=str.encode, parse_float=str.encode, parse_constant=_no_constants
+)
 
 
 def _read_whole(shape: Shape, body: bytes) -> Any:
-    root, error = read_document(body)
-    value = shape(root, 0)
-    if error:
-        _broken(error)
-    return value
+    try:
+        root = _DECODER.decode(body.decode(errors="surrogateescape"))
+    except json.JSONDecodeError as error:
+        raise _Fault(400, f"is not valid JSON, from character {error.pos + 1} of the text") from None
+    except RecursionError:
+        raise _Fault(400, TOO_DEEP) from None
+    return shape(root, 0)
 
 
-def _plain(node: Node, depth: int, *, unfold_raw: bool = False) -> object:
+def anything(node: Node, depth: int) -> object:
+    """Any JSON value."""
     kind = type(node)
     if kind is str:
         return text(node)
     if kind is bytes:
         return number(node)
-    if kind is Broken:
-        _broken(node)
     if kind is not list and kind is not tuple:
         return node
     if depth >= MAX_DEPTH:
         raise _Fault(400, f"is nested more than {MAX_DEPTH} levels deep")
     if kind is list:
-        return [_plain(item, depth + 1, unfold_raw=unfold_raw) for item in node]
-    if unfold_raw and node and node[0][0] == RAW_KEY:
-        return _unfolded(node)
-    return {text(key): _plain(item, depth + 1, unfold_raw=unfold_raw) for key, item in node}
-
-
-def _unfolded(members: Node) -> object:
-    """Raw text inside raw text is left folded, which bounds both the depth and the work."""
-    raw = text(members[0][1])
-    try:
-        value = _read_whole(_plain, raw.encode())
-    except _Fault:
-        raise _Fault(422, f'has a "{RAW_KEY}" that is not valid JSON') from None
-    if len(members) > 1:
-        raise _Fault(400, f'has more after "{RAW_KEY}"')
-    return value
+        return [anything(item, depth + 1) for item in node]
+    return {text(key): anything(item, depth + 1) for key, item in node}
 
 
 def _mismatch(node: Node, wanted: str) -> NoReturn:
     if type(node) not in (list, tuple):
         # Cortex reads a scalar to its end before it objects to the type, so a fault inside it comes first.
-        _plain(node, 0)
+        anything(node, 0)
     raise _Fault(422, f"must be {wanted}, not {_KINDS[type(node)]}")
-
-
-def _broken(error: Broken) -> NoReturn:
-    raise _Fault(400, f"is not valid JSON, from character {error.position + 1} of the text")

@@ -1,0 +1,134 @@
+"""The status document in an owner's terms: is Cortex the cause, is any data at risk, and what is there to do."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from cortex_supervisor.cortex.routes import Feature
+from cortex_supervisor.policy.verdict import Phase
+from cortex_supervisor.words import counted
+
+Level = Literal["good", "warn", "bad"]
+Document = Mapping[str, Any]
+
+
+class Reply(NamedTuple):
+    level: Level
+    headline: str
+    detail: str = ""
+    """Commands stand between backticks."""
+
+
+ADVICE = {
+    "journal_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
+    "cortex_failed": (
+        "Mend Cortex, then restart it",
+        "Read `cortex-supervisor logs` and `cortex-supervisor doctor`, then run `cortex-supervisor restart`.",
+    ),
+    "cortex_absent": ("Provide a Cortex", "`cortex-supervisor doctor` says what is missing or in the way."),
+    "cortex_unhealthy": ("Read Cortex's log", "`cortex-supervisor logs` shows what it says."),
+    "journal_full": (
+        "Make room in the journal",
+        "Bring Cortex back, use `cortex-supervisor queue drop`, or raise the limits under supervisor.journal.",
+    ),
+    "journal_damaged": ("Look at the damaged journal", "Save what you need from it, then remove its folder."),
+    "snapshot_damaged": ("Look at the damaged snapshot", "Save what you need from it, then remove its folder."),
+    "spare_port": ("Stop the other Cortex", "The supervisor then takes over. If Mayros runs it, turn autoStart off."),
+    "writes_rejected": (
+        "Decide on the rejected writes",
+        "See `cortex-supervisor queue list`, then `queue retry` or `queue drop` them.",
+    ),
+    "check_failing": ("Look at the failing check", "Mend what it watches. It passes again by itself."),
+    "flush_failing": ("Find why Cortex cannot save", "See `cortex-supervisor logs`, and the disk's free space."),
+    "memory_full": ("Forget some memories", "Cortex holds 500 entries or 1 MiB, and evicts past that."),
+    "breaker_open": ("Wait, or read the log", "It is tried again by itself. `cortex-supervisor logs` says why."),
+}
+"""For the reasons that may need a person, the most pressing first."""
+
+_RISKS = {
+    "journal_damaged": Reply("bad", "Some may be lost", "The writes in a damaged journal were not delivered."),
+    "snapshot_damaged": Reply("bad", "Some may be lost", "Only memories written through the proxy were put back."),
+    "journal_unwritable": Reply("bad", "New writes are refused", "Clients get an error. Accepted writes are kept."),
+    "journal_full": Reply("bad", "New writes are refused", "Clients get an error. Accepted writes are kept."),
+    "memory_full": Reply("warn", "Old memories are", "Cortex's memory is full, so each new one evicts another."),
+    "spare_port": Reply("warn", "Writes are unprotected", "Clients reach another Cortex directly, with no journal."),
+    "writes_rejected": Reply("warn", "Some writes were rejected", "They are kept on disk, but are not in Cortex."),
+}
+
+_FALLBACKS = {
+    Feature.GRAPH: ("empty", "queued"),
+    Feature.MEMORY: ("empty", "queued"),
+    Feature.EVENTS: ("empty", "queued"),
+    Feature.P2P: ("empty", "skipped"),
+    Feature.OTHER: ("an error", "an error"),
+}
+
+
+def advise(status: Document) -> dict[str, Reply]:
+    return {"cause": _cause(status), "data": _data(status), "action": _action(status)}
+
+
+def service(status: Document, feature: Feature, *, backlog: bool) -> dict[str, str]:
+    """What a client of this feature gets now. `backlog` is whether earlier writes of its queue still wait."""
+    reads, writes = _FALLBACKS[feature]
+    journalled = writes == "queued"
+    if journalled and status["stopping"]:
+        writes = "an error"
+    phase, breaker = Phase(status["cortex"]["state"]), status["breakers"][feature]
+    if phase is not Phase.RUNNING:
+        form = "held, then {}" if phase.returning else "{}"
+    elif breaker != "closed":
+        form = "{}" if breaker == "open" else "on trial, or {}"
+    else:
+        form = "live, after the queue" if backlog else "live"
+    refused = journalled and not _codes(status).isdisjoint(("journal_full", "journal_unwritable"))
+    return {"reads": form.format(reads), "writes": "refused" if refused else form.format(writes)}
+
+
+def _codes(status: Document) -> set[str]:
+    return {reason["code"] for reason in status["reasons"]}
+
+
+def _cause(status: Document) -> Reply:
+    codes, phase = _codes(status), Phase(status["cortex"]["state"])
+    if phase is not Phase.RUNNING:
+        if phase.returning and "cortex_failed" not in codes:
+            return Reply("warn", "Yes, for now", "Requests wait for Cortex, then fall back.")
+        return Reply("bad", "Yes", "Cortex is not running. Reads come back empty, so agents recall nothing.")
+    if "cortex_unhealthy" in codes:
+        return Reply("bad", "Yes", "Cortex says that it is unhealthy.")
+    if tripped := [feature for feature, state in status["breakers"].items() if state == "open"]:
+        return Reply("warn", "In part", f"Cortex keeps failing these requests: {', '.join(tripped)}.")
+    if "cortex_silent" in codes:
+        return Reply("warn", "Probably", "Cortex runs, but has not answered its health probe.")
+    if "cortex_degraded" in codes:
+        return Reply("warn", "Possibly", "Cortex answers, but says that it is degraded.")
+    if codes & {"journal_full", "journal_unwritable"}:
+        return Reply("warn", "No, the journal is", "Cortex answers reads, but the journal takes no writes.")
+    if "writes_pending" in codes:
+        return Reply("warn", "Possibly", "Cortex is catching up on queued writes, so reads may lag.")
+    if "check_failing" in codes:
+        return Reply("good", "No", "Cortex is running, but a check on something else fails.")
+    return Reply("good", "No", "Cortex is running and answering.")
+
+
+def _data(status: Document) -> Reply:
+    codes, cortex = _codes(status), status["cortex"]
+    if risk := next((reply for code, reply in _RISKS.items() if code in codes), None):
+        return risk
+    if cortex["state"] == Phase.RUNNING and not cortex["owned"]:
+        return Reply("warn", "Only if Cortex crashes", "Somebody else runs it, so what it has not saved is not resent.")
+    if pending := status["journal"]["pending"]:
+        return Reply("good", "No", f"Safe on disk until Cortex takes them: {counted(pending, 'write')}.")
+    return Reply("good", "No", "Every acknowledged write is on disk.")
+
+
+def _action(status: Document) -> Reply:
+    severities = {reason["code"]: reason["severity"] for reason in reversed(status["reasons"])}
+    if pressing := [code for code in ADVICE if code in severities]:
+        grave = [code for code in pressing if severities[code] == "unhealthy"]
+        return Reply("bad" if grave else "warn", *ADVICE[(grave or pressing)[0]])
+    if status["stopping"]:
+        return Reply("warn", "Start it again if you need it", "The supervisor was asked to stop.")
+    if severities:
+        return Reply("good", "Wait", "This should pass by itself. If it lasts, see `cortex-supervisor logs`.")
+    return Reply("good", "Nothing", "If an agent is quiet, look elsewhere.")

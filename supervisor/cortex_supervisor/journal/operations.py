@@ -1,0 +1,212 @@
+"""A client's request, as the journal sees it: when it may go, and what is recorded around it."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.receipts import first_answer, receipt
+from cortex_supervisor.cortex.routes import Kind, Route
+from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.database import Database
+from cortex_supervisor.journal.memories import MemoryQueue
+from cortex_supervisor.journal.proofs import ProofQueue
+from cortex_supervisor.journal.queue import WriteQueue
+from cortex_supervisor.journal.states import UNACKNOWLEDGED, State
+from cortex_supervisor.journal.triples import TripleQueue
+from cortex_supervisor.journal.write import Write
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.upstream.connection import Cut, Failure
+from cortex_supervisor.upstream.pool import Pool, Sender
+
+
+class JournalFull(JournalError):
+    code = "JOURNAL_FULL"
+
+
+class Limits:
+    def __init__(self, current: Current, database: Database, count_writes: Callable[[], int]) -> None:
+        self._current = current
+        self._database = database
+        self._count_writes = count_writes
+
+    @property
+    def full(self) -> bool:
+        return self._has_too_many() or self._database.size >= self._current.settings.supervisor.journal.max_bytes
+
+    def check(self, *, already_on_disk: bool = False) -> None:
+        """The write that takes the file past its size is kept, or the journal would refuse without ever being full."""
+        if self._has_too_many() if already_on_disk else self.full:
+            raise JournalFull("the journal is full")
+
+    def _has_too_many(self) -> bool:
+        return self._count_writes() >= self._current.settings.supervisor.journal.max_writes
+
+
+class Operation:
+    """For a request that stores nothing. It waits for the writes acknowledged before it, so that it sees them."""
+
+    may_go_early = True
+    can_be_settled = False
+    """Whether we can find out, after our child's death, if the request had landed."""
+
+    def __init__(self, route: Route, request: Request, behind: WriteQueue | None) -> None:
+        self.route = route
+        self.request = request
+        self._behind = behind
+        self._place = behind.database.next_seq if behind else 0
+
+    def is_turn(self) -> bool:
+        return self._behind is None or self._behind.has_delivered(self._place)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._behind is not None and self._behind.stalled
+
+    def send(self, sender: Sender) -> Awaitable[Answer]:
+        return sender.send(self.request)
+
+    async def answered(self, answer: Answer, pool: Pool) -> Answer:
+        """Cortex has done or refused it, and the client is about to be told."""
+        return answer
+
+    async def enqueue(self, deaths: int) -> Answer | None:
+        """Takes the request over from its client, if it is of a kind that can wait."""
+        return None
+
+    async def give_up(self) -> None:
+        """The client is about to get an error, so the request must never be replayed."""
+
+    def close(self) -> None:
+        """Called whatever happens."""
+
+
+class ProofOperation(Operation):
+    def __init__(self, route: Route, request: Request, proofs: ProofQueue) -> None:
+        super().__init__(route, request, proofs)
+        self.may_go_early = route.kind is Kind.READ
+        self._proofs = proofs
+        self._sent = request
+
+    def is_turn(self) -> bool:
+        return self._proofs.has_delivered(self._proofs.database.next_seq)
+
+    async def send(self, sender: Sender) -> Answer:
+        if self.route.kind is not Kind.READ:
+            self._proofs.database.check_writable()
+        self._sent = self._proofs.with_latest_ids(self.route, self.request)
+        return await sender.send(self._sent)
+
+    async def answered(self, answer: Answer, pool: Pool) -> Answer:
+        if answer.ok and self.route.kind is not Kind.READ:
+            self._proofs.record(self.route, self._sent, answer, pool)
+            try:
+                await self._proofs.database.settle()
+            except JournalError as error:
+                message = f"Cortex took it, but may yet lose it: {error}."
+                return Answer.error(504, "OUTCOME_UNKNOWN", message, "unavailable")
+        return answer
+
+
+class _Ordered(Operation):
+    may_go_early = False
+
+    def __init__(self, route: Route, request: Request, queue: WriteQueue, entry_id: str = "") -> None:
+        super().__init__(route, request, queue)
+        self._queue = queue
+        self._write = Write(queue.database.take_seq(), route, request, entry_id)
+        queue.join(self._write)
+
+    def is_turn(self) -> bool:
+        return self._queue.is_turn_of(self._write)
+
+    def close(self) -> None:
+        self._queue.leave(self._write)
+
+
+class BarrierOperation(_Ordered):
+    """For a stored write that cannot be replayed. Cortex saves it, and all before it, before the client is told."""
+
+    _queue: TripleQueue
+
+    async def send(self, sender: Sender) -> Answer:
+        self._queue.database.check_writable()
+        answer = await self._queue.send(self._write, self.request, sender)
+        if answer.ok and sender.pool.recoverable:
+            try:
+                await self._queue.flush(sender.pool)
+                await self._queue.database.settle()
+            except (Failure, JournalError) as failure:
+                raise Cut(f"Cortex took it, but it could not be saved: {failure}") from failure
+        return answer
+
+
+class WriteOperation(_Ordered):
+    """For a write that is on disk before it is sent, and that can wait there for Cortex."""
+
+    def __init__(self, route: Route, request: Request, queue: WriteQueue, limits: Limits, entry_id: str = "") -> None:
+        super().__init__(route, request, queue, entry_id)
+        self._limits = limits
+
+    @property
+    def _state(self) -> State:
+        return self._queue.ledger[self._write.seq]
+
+    def send(self, sender: Sender) -> Awaitable[Answer]:
+        if self._state is State.ARRIVED:
+            self._limits.check()
+        return self._queue.transmit(self._write, sender)
+
+    async def answered(self, answer: Answer, pool: Pool) -> Answer:
+        if not answer.ok:
+            await self.give_up()
+        elif self._state in UNACKNOWLEDGED:
+            self._queue.delivered([self._write], pool)
+        return answer
+
+    async def enqueue(self, deaths: int) -> Answer | None:
+        write = self._write
+        if self.request.is_large:
+            document = await asyncio.to_thread(receipt, self.route, self.request, write.id)
+        else:
+            document = receipt(self.route, self.request, write.id)
+        if self._state is State.ARRIVED:
+            self._limits.check()
+            await self._queue.put_on_disk(write)
+        if self._state not in UNACKNOWLEDGED:  # It was in doubt, and has been found meanwhile.
+            await self._on_disk()
+            return first_answer(self.route, self.request, write.id)
+        self._limits.check(already_on_disk=True)
+        self._queue.enqueue(write, deaths)
+        return Answer.of(202, document, "queued")
+
+    async def give_up(self) -> None:
+        if self._state in UNACKNOWLEDGED and self._state is not State.ARRIVED:
+            self._queue.drop([self._write.seq])
+            await self._on_disk()
+
+    async def _on_disk(self) -> None:
+        with suppress(JournalError):  # The note is kept until the disk takes it, and the answer is true either way.
+            await self._queue.database.settle()
+
+
+class RememberOperation(WriteOperation):
+    can_be_settled = True
+    _queue: MemoryQueue
+
+    def __init__(self, route: Route, request: Request, queue: MemoryQueue, limits: Limits) -> None:
+        # Its client gets this id only if it is queued.
+        super().__init__(route, request, queue, limits, secrets.token_hex(32))
+        self._tried_on: Pool | None = None
+
+    async def send(self, sender: Sender) -> Answer:
+        if self._tried_on is sender.pool:  # A resend to the same Cortex: `retryUnsafeWrites`, or it never arrived.
+            self._queue.clear([self._write.seq])
+        self._tried_on = sender.pool
+        return await super().send(sender)
+
+    async def answered(self, answer: Answer, pool: Pool) -> Answer:
+        await super().answered(answer, pool)
+        await self._on_disk()
+        return answer

@@ -1,0 +1,101 @@
+"""Who runs Cortex: whether to spawn one, attach to somebody else's, wait, or refuse to start."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from cortex_supervisor.cortex import binary
+from cortex_supervisor.errors import ConfigurationError, SupervisorError
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.ownership.lock import Lock
+from cortex_supervisor.ownership.orphan import find_orphan
+from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, reachable
+from cortex_supervisor.settings.current import Current
+
+UPSTREAM_HOST = "127.0.0.1"
+
+
+class Attach(NamedTuple):
+    host: str
+    port: int
+
+
+class Spawn(NamedTuple):
+    binary: Path
+
+
+class Wait(NamedTuple):
+    why: str
+    blocked: bool = False
+    """It will not pass by itself."""
+
+
+class Ownership:
+    def __init__(self, current: Current, layout: Layout, address: Address) -> None:
+        self.lock = Lock(layout)
+        self._current = current
+        self._layout = layout
+        self.address = address
+
+    async def listen(self) -> None:
+        """Starts the proxy listening, or raises if this daemon has no business running."""
+        address, supervisor = self.address, self._current.settings.supervisor
+        deadline = time.monotonic() + supervisor.health.lock_wait_ms / 1000
+        while True:
+            if not address.has_main_port and await self._has_cortex(address.host, address.port, "cortex.port"):
+                address.take_spare_port()
+                return
+            # Mayros locks before it spawns, so while it holds the lock the clients' port must stay free for it.
+            if (
+                find_orphan(self._layout)
+                or await self._has_cortex(UPSTREAM_HOST, supervisor.upstream_port, "supervisor.upstreamPort")
+                or not (holder := self.lock.read().holder)
+            ):
+                address.take_main_port()
+                return
+            if time.monotonic() >= deadline:
+                raise SupervisorError(
+                    f"cannot start: {holder} holds {self._layout.lock}, and no Cortex has come up. Stop that process, "
+                    "or if its Cortex uses another port, set cortex.port to that."
+                )
+            await asyncio.sleep(0.1)
+
+    async def decide(self, to_install: Path | None = None) -> Attach | Spawn | Wait:
+        """With Spawn, the lock is ours; otherwise it is not."""
+        try:
+            decision = await self._decide(to_install)
+        except ConfigurationError as error:
+            decision = Wait(str(error).removeprefix("cannot start: ").rstrip("."), blocked=True)
+        except OSError as error:
+            decision = Wait(f"cannot take {self._layout.lock} ({error.strerror})", blocked=True)
+        if not isinstance(decision, Spawn):
+            self.lock.release()
+        return decision
+
+    async def _decide(self, to_install: Path | None) -> Attach | Spawn | Wait:
+        address, settings = self.address, self._current.settings
+        if not address.has_main_port:
+            if await self._has_cortex(address.host, address.port, "cortex.port"):
+                return Attach(reachable(address.host), address.port)
+            if holder := self.lock.read().holder:
+                return Wait(f"{holder} still holds the lock, and may start its own again")
+            address.take_main_port()
+        if await self._has_cortex(UPSTREAM_HOST, settings.supervisor.upstream_port, "supervisor.upstreamPort"):
+            return Attach(UPSTREAM_HOST, settings.supervisor.upstream_port)
+        if not settings.cortex.auto_start:
+            return Wait(f"cortex.autoStart is false, and none listens on port {settings.supervisor.upstream_port}")
+        if (found := to_install or binary.locate(settings.cortex.binary_path)) is None:
+            place = settings.cortex.binary_path or "~/.mayros/bin or on PATH"
+            return Wait(f"no executable was found at {place}; `cortex-supervisor update --latest` installs one")
+        if holder := self.lock.take():
+            return Wait(f"{holder} holds the lock")
+        return Spawn(found)
+
+    async def _has_cortex(self, host: str, port: int, setting: str) -> bool:
+        found = await occupant(self._current, host, port)
+        if found not in (Occupant.NOBODY, Occupant.CORTEX):
+            holder = await asyncio.to_thread(describe_holder, found, port)
+            raise ConfigurationError(f"cannot start: {holder}. Stop it, or change {setting}.")
+        return found is Occupant.CORTEX

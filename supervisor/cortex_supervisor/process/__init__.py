@@ -1,1 +1,0 @@
-"""Cortex as a process: lock, ports, child, health, lifecycle and updates."""

@@ -1,0 +1,101 @@
+"""Opening one of our SQLite files, and what becomes of one that cannot be trusted."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import newer_format, stamped, sync
+
+_LOG_HEADER_BYTES = 32
+_LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
+
+
+class _Damaged(Exception):
+    pass
+
+
+def open_file(path: Path, formats: Sequence[str], set_aside: Path) -> tuple[sqlite3.Connection, Path | None]:
+    """The file, and where a damaged one was put if that was found in its place.
+
+    `formats` has the script that makes version 1, and then one for each step to a later version.
+    """
+    try:
+        try:
+            return _open(path, formats, set_aside), None
+        except _Damaged as damaged:
+            return _open(path, formats, set_aside), damaged.args[0]
+    except (sqlite3.Error, OSError) as error:
+        raise SupervisorError(
+            f"cannot open the {path.stem} {path}: {error}. Check that folder's permissions and free space."
+        ) from error
+
+
+def is_damaged(database: sqlite3.Connection) -> bool:
+    try:
+        if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            return True
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            return True
+        raise
+    except UnicodeDecodeError:  # SQLite's complaint quoted the damaged bytes.
+        return True
+    # Tables with no version are some other program's.
+    return not version_of(database) and database.execute("SELECT 1 FROM sqlite_master").fetchone() is not None
+
+
+def log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def has_unusable_log(path: Path) -> bool:
+    """After a kill, the latest writes are in the write-ahead log. SQLite discards one like this without a word."""
+    try:
+        with log_of(path).open("rb") as log:
+            header = log.read(_LOG_HEADER_BYTES)
+    except FileNotFoundError:
+        return False
+    is_orphaned = not path.exists() or not path.stat().st_size
+    return len(header) == _LOG_HEADER_BYTES and (is_orphaned or not header.startswith(_LOG_MAGIC))
+
+
+def version_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def size_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0])
+
+
+def _open(path: Path, formats: Sequence[str], set_aside: Path) -> sqlite3.Connection:
+    if has_unusable_log(path):
+        raise _Damaged(_set_aside(path, set_aside))
+    os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    try:
+        if is_damaged(database):
+            raise _Damaged(_set_aside(path, set_aside))
+        if (version := version_of(database)) > len(formats):
+            raise newer_format(path, version)
+        if not version:
+            database.execute("PRAGMA auto_vacuum = FULL")
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "journal_size_limit = 4194304"):
+            database.execute(f"PRAGMA {pragma}")
+        if steps := formats[version:]:
+            database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {len(formats)}; COMMIT;")
+            sync(path.parent)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _set_aside(path: Path, set_aside: Path) -> Path:
+    # Before the connection closes, which would fold the write-ahead log into the damaged file.
+    folder = stamped(set_aside, path.stem)
+    folder.mkdir()
+    for part in path.parent.glob(f"{path.name}*"):
+        part.rename(folder / part.name)
+    return folder

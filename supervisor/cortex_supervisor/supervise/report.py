@@ -1,0 +1,112 @@
+"""The state of everything, as a verdict and as the status document."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+from cortex_supervisor import __version__
+from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.states import State
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.policy.verdict import Facts, Verdict, judge
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.supervise.checks import Checks
+from cortex_supervisor.supervise.snapshot_guard import LOST
+from cortex_supervisor.supervise.supervisor import Supervisor
+
+
+@dataclass
+class Report:
+    current: Current
+    layout: Layout
+    address: Address
+    supervisor: Supervisor
+    checks: Checks
+    ready: bool = False
+    stopping: bool = False
+    started: float = field(default_factory=time.monotonic)
+
+    def verdict(self) -> Verdict:
+        view, journal = self.supervisor.view, self.supervisor.journal
+        return judge(
+            Facts(
+                phase=view.phase,
+                why=view.why,
+                gave_up=self.supervisor.lifecycle.gave_up,
+                blocked=self.supervisor.lifecycle.blocked,
+                said=self.supervisor.runner.liveness.said,
+                probe_failures=self.supervisor.runner.liveness.failures,
+                spare_port=None if self.address.has_main_port else self.address.spare_port,
+                breakers={feature.value: breaker.state for feature, breaker in self.supervisor.breakers.items()},
+                checks=self.checks.results,
+                pending=journal.pending,
+                rejected=journal.rejected,
+                journal_full=journal.limits.full,
+                journal_error=journal.database.error,
+                flush_error=journal.triples.flush_error,
+                damaged_journals=self._set_aside("journal"),
+                lost_snapshots=self._set_aside(LOST),
+                memory_full=journal.memories.full,
+            )
+        )
+
+    def health(self) -> dict[str, Any]:
+        status, reasons = self.verdict()
+        return {"status": status, "reasons": [reason._asdict() for reason in reasons]}
+
+    async def status(self) -> dict[str, Any]:
+        journal, runner = self.supervisor.journal, self.supervisor.runner
+        oldest = None
+        with suppress(JournalError):
+            oldest = await self.supervisor.review.oldest_seconds()
+        return self.health() | {
+            "url": self.address.url,
+            "pid": os.getpid(),
+            "version": __version__,
+            "ready": self.ready,
+            "stopping": self.stopping,
+            "uptimeSeconds": round(time.monotonic() - self.started, 3),
+            "cortex": self._cortex(),
+            "breakers": {feature: breaker.state for feature, breaker in self.supervisor.breakers.items()},
+            "journal": {
+                "pending": journal.pending,
+                "rejected": journal.rejected,
+                "unsaved": journal.triples.ledger.count(State.DELIVERED),
+                "oldestSeconds": oldest,
+                "bytes": journal.database.size,
+                "limit": self.current.settings.supervisor.journal.max_writes,
+            },
+            "checks": [result._asdict() for result in self.checks.results],
+            "lanes": runner.pool.lanes.count if runner.pool else runner.lanes,
+            "incidents": list(self.supervisor.incidents.recent),
+        }
+
+    def _cortex(self) -> dict[str, Any]:
+        runner, ended = self.supervisor.runner, self.supervisor.lifecycle.last_exit
+        pid = runner.child.pid if runner.child and not runner.child.exited.done() else None
+        memory = cpu = None
+        with suppress(psutil.Error):
+            if pid:
+                process = psutil.Process(pid)
+                memory, cpu = process.memory_info().rss, sum(process.cpu_times()[:2])
+        return {
+            "state": self.supervisor.view.phase,
+            "owned": runner.child is not None,
+            "pid": pid,
+            "port": runner.pool.port if runner.pool else None,
+            "version": str(runner.version) if runner.version else None,
+            "restarts": sum(self.supervisor.lifecycle.restarts.values()),
+            "uptimeSeconds": runner.serving_since and round(time.monotonic() - runner.serving_since, 3),
+            "memoryBytes": memory,
+            "cpuSeconds": cpu,
+            "memoryFull": self.supervisor.journal.memories.full,
+            "lastExit": ended and ended._asdict(),
+        }
+
+    def _set_aside(self, name: str) -> list[str]:
+        return sorted(map(str, self.layout.set_aside.glob(f"{name}.*")))

@@ -1,0 +1,231 @@
+"""Starting and stopping one Cortex at a time."""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from cortex_supervisor.cortex import binary
+from cortex_supervisor.cortex.secrets import child_secrets
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal.journal import Journal
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.logs import Logbook
+from cortex_supervisor.ownership.orphan import record_child
+from cortex_supervisor.ownership.ownership import UPSTREAM_HOST
+from cortex_supervisor.policy.liveness import Liveness, Sign
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.supervise.child import Child, Exit
+from cortex_supervisor.supervise.health import Prober
+from cortex_supervisor.supervise.phases import Event, Phases
+from cortex_supervisor.supervise.snapshot_guard import SnapshotGuard, keep_what_was_saved
+from cortex_supervisor.update.binaries import Binaries
+from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.upstream.contents import list_memories
+from cortex_supervisor.upstream.lanes import usable_lanes
+from cortex_supervisor.upstream.pool import ErrorAnswer, Pool
+from cortex_supervisor.waiting import in_thread
+
+log = structlog.get_logger()
+
+SHORTEST_FLUSH_TIMEOUT = 5.0
+
+
+class StartFailed(SupervisorError):
+    """The message continues a sentence that begins with "Cortex"."""
+
+    def __init__(self, what: str, output: Sequence[str] = ()) -> None:
+        super().__init__(what)
+        self.output = list(output)
+
+
+class Unfit(SupervisorError):
+    """This binary must not be run, so trying again is of no use."""
+
+
+class Runner:
+    def __init__(
+        self, current: Current, layout: Layout, phases: Phases, journal: Journal, incidents: Incidents, logbook: Logbook
+    ) -> None:
+        self.child: Child | None = None
+        self.pool: Pool | None = None
+        self.prober: Prober | None = None
+        self.version: binary.Version | None = None
+        self.serving_since: float | None = None
+        self.liveness = Liveness()
+        self.binaries = Binaries(layout)
+        self.lanes = usable_lanes(current.settings.supervisor.lanes)
+        self._current = current
+        self._layout = layout
+        self._phases = phases
+        self._journal = journal
+        self._incidents = incidents
+        self._logbook = logbook
+
+    async def check_binary(self, path: Path) -> binary.Version | None:
+        """Raises Unfit."""
+        try:
+            version = await in_thread(self.binaries.version, path)
+        except SupervisorError as error:
+            raise Unfit(str(error)) from error
+        if version and version < binary.MINIMUM and self._current.settings.cortex.strict_version_check:
+            raise Unfit(f"version {version} is older than {binary.MINIMUM}, and cortex.strictVersionCheck is on")
+        return version
+
+    async def start(self, path: Path, *, mend_snapshot: bool = True) -> Pool:
+        """Spawns a child and verifies it. It gets no traffic until `serve`. Raises StartFailed or Unfit."""
+        version = await self.check_binary(path)
+        if version is None or version != self.version:
+            _warn_about(version, path)
+        self.version = version
+        guard = SnapshotGuard(self._layout)
+        try:
+            report = await in_thread(guard.prepare)
+            while True:
+                if report:
+                    self._incidents.record("snapshot", report, bad=True)
+                child, pool = self._spawn(path)
+                await self._until_healthy(child)
+                if await self._has_its_memories(guard, child, pool):
+                    return pool
+                if not mend_snapshot:
+                    raise StartFailed("did not load its memories", child.output)
+                await self.reap(kill_after=0)  # On SIGTERM it would overwrite the file.
+                report = await in_thread(guard.replace, "was not loaded by Cortex")
+        except OSError as error:
+            raise StartFailed(f"could not be started: {error}") from error
+
+    async def attach(self, host: str, port: int) -> None:
+        pool, prober = self._connect(Pool(self._current, host, port, self._phases.changes))
+        self.liveness.observe((await prober.scan()).sign, requests_succeeded=True)
+        self.version = None
+        with suppress(Failure, KeyError, TypeError):
+            self.version = binary.Version.parse((await pool.ask("GET", "stats")).fields()["server"]["version"])
+
+    def serve(self) -> None:
+        assert self.pool
+        self.serving_since = self.serving_since or time.monotonic()
+        self._journal.try_now()
+        self._phases.fire(Event.SERVE, pool=self.pool)
+
+    async def stop(self, order: Event) -> None:
+        """The one stop sequence."""
+        try:
+            await self.quiesce(order, insist=False)
+        except Failure as failure:
+            log.warning("Cortex does not answer, so it is stopped without a flush", error=str(failure))
+        await self.reap()
+
+    async def quiesce(self, order: Event, *, insist: bool) -> Pool | None:
+        """Holds new requests, lets the rest finish, drains the queue and has Cortex save it all.
+
+        Returns the pool if Cortex was there for it. With `insist`, even one that fails its probes is asked,
+        and a flush that it refuses raises ErrorAnswer.
+        """
+        phases, pool = self._phases, self._phases.pool
+        phases.fire(order)
+        if pool is None or (self.liveness.is_silent and not insist):
+            return None
+        deadline = time.monotonic() + self._current.settings.supervisor.stop.drain_ms / 1000
+
+        def is_quiet() -> bool:
+            return pool.closed.is_set() or not pool.attempts_under_way
+
+        await phases.changes.until(is_quiet, deadline - time.monotonic())
+        await self._flush(pool, insist)
+        phases.fire(Event.DRAIN)
+        try:
+            await self._journal.drain(pool, deadline - time.monotonic())
+        finally:
+            phases.fire(Event.DRAINED)
+        await phases.changes.until(is_quiet, max(1.0, deadline - time.monotonic()))
+        await self._flush(pool, insist)
+        return pool
+
+    async def reap(self, kill_after: float | None = None) -> Exit | None:
+        """Closes our connections and ends the child, if there is one. An attached Cortex gets no signal."""
+        if self.pool:
+            self.pool.close()
+        ended = None
+        if self.child:
+            patience = self._current.settings.supervisor.stop.kill_ms / 1000
+            ended = await self.child.end(patience if kill_after is None else kill_after)
+            with suppress(OSError):
+                self._layout.child_record.unlink()
+            if self.serving_since is not None:
+                await in_thread(keep_what_was_saved, self._layout)
+        self.child = self.pool = self.prober = self.serving_since = None
+        return ended
+
+    async def _flush(self, pool: Pool, insist: bool) -> None:
+        if not pool.owned:
+            return
+        timeout = max(SHORTEST_FLUSH_TIMEOUT, self._current.settings.cortex.resilience.timeout_ms / 1000)
+        try:
+            await self._journal.triples.flush(pool, timeout)
+        except ErrorAnswer as refusal:
+            if insist:
+                raise
+            log.warning("Cortex refuses to flush; its writes stay in the journal", error=str(refusal))
+
+    def _spawn(self, path: Path) -> tuple[Child, Pool]:
+        settings = self._current.settings
+        secrets = child_secrets(self._current.secrets_dir, os.environ)
+        self._logbook.conceal(secrets.values())
+        command = [str(path), *binary.arguments(settings, self._layout.database)]
+        self.child = child = Child(command, binary.environment(settings, secrets, os.environ), self._logbook.mask)
+        port = settings.supervisor.upstream_port
+        record_child(self._layout, child.pid, port)
+        pool = Pool(self._current, UPSTREAM_HOST, port, self._phases.changes, lanes=self.lanes, owned=True)
+        child.exited.add_done_callback(lambda ended: pool.close(f"it {ended.result().description}"))
+        self._connect(pool)
+        return child, pool
+
+    def _connect(self, pool: Pool) -> tuple[Pool, Prober]:
+        self.pool, self.prober = pool, Prober(pool, self._current, self.liveness)
+        self.liveness.failures = 0
+        return self.pool, self.prober
+
+    async def _until_healthy(self, child: Child) -> None:
+        assert self.prober
+        limit = self._current.settings.supervisor.health.start_timeout_ms / 1000
+        started = time.monotonic()
+        while not (scan := await self.prober.scan()).sign.serving:
+            waited = time.monotonic() - started
+            if scan.sign is Sign.UNHEALTHY:
+                self.liveness.said = scan.sign
+            if child.exited.done():
+                raise StartFailed(f"{child.exited.result().description} while starting", child.output)
+            if waited >= limit:
+                raise StartFailed(f"did not become healthy within {limit:g} s", child.output)
+            await asyncio.wait([child.exited], timeout=min(0.5, max(0.004, waited / 25)))
+        self.liveness.said = None
+        self.liveness.observe(scan.sign, requests_succeeded=True)
+
+    async def _has_its_memories(self, guard: SnapshotGuard, child: Child, pool: Pool) -> bool:
+        try:
+            listed = await list_memories(pool) if guard.given else []
+        except Failure as failure:
+            if await pool.is_dead():
+                raise StartFailed("stopped while starting", child.output) from failure
+            log.warning("cannot tell whether Cortex loaded its memories", error=str(failure))
+            return True
+        if loaded := guard.has_loaded(listed, child.output):
+            await in_thread(guard.confirm)
+        return loaded
+
+
+def _warn_about(version: binary.Version | None, path: Path) -> None:
+    if version is None:
+        log.warning("cannot tell which version of Cortex this is", binary=str(path))
+    elif fault := binary.known_fault(version):
+        log.warning("this version of Cortex has a known fault", version=str(version), fault=fault)
+    elif version < binary.MINIMUM:
+        log.warning(
+            "this version of Cortex is older than Mayros needs", version=str(version), needs=str(binary.MINIMUM)
+        )

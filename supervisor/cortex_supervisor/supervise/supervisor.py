@@ -1,0 +1,54 @@
+"""The parts that keep Cortex and its writes, wired together. The daemon adds the proxy; offline commands do not."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal.journal import Journal
+from cortex_supervisor.journal.review import Review
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.logs import Logbook
+from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.ownership.ownership import Ownership
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.supervise.lifecycle import Lifecycle
+from cortex_supervisor.supervise.phases import Phases, View
+from cortex_supervisor.supervise.runner import Runner
+from cortex_supervisor.upstream.breakers import Breakers
+
+
+class Supervisor:
+    """Make it inside `sole_supervisor`."""
+
+    def __init__(self, current: Current, layout: Layout, address: Address, logbook: Logbook) -> None:
+        phases = Phases()
+        self.view: View = phases
+        self.incidents = incidents = Incidents(layout.incidents)
+        self.breakers = Breakers(current.settings.cortex.resilience, incidents, phases.changes)
+        self.journal = Journal(layout, current, self.view, self.breakers, incidents)
+        self.review = Review(self.journal, current, incidents)
+        self.ownership = Ownership(current, layout, address)
+        self.runner = Runner(current, layout, phases, self.journal, incidents, logbook)
+        self.lifecycle = Lifecycle(current, layout, phases, self.ownership, self.runner, incidents)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[asyncio.TaskGroup]:
+        """Runs the journal, and owns whatever tasks are added. Leaving it cancels them all."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.journal.run())
+                yield tasks
+                raise _Finished
+        except ExceptionGroup as group:
+            fault: BaseException | None = group.split(_Finished)[1]
+            while isinstance(fault, ExceptionGroup):
+                fault = fault.exceptions[0]
+            if fault:
+                raise fault from None
+        finally:
+            self.journal.database.close()
+
+
+class _Finished(Exception):
+    """Raised in a task group to cancel its tasks."""

@@ -1,0 +1,1 @@
+"""The files of an update: fetching a binary, the backup, and the plan that rolls it back."""

@@ -1,0 +1,60 @@
+"""The record of an update that has changed things and is not yet verified. Everything here blocks.
+
+Whoever finds a plan undoes the update, so a kill at any step leaves the old binary with the old data, or a verified
+new one.
+"""
+
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import copy_file, read_record, sync, write_record
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.update.backup import Backup
+
+
+class Plan(NamedTuple):
+    layout: Layout
+    backup: Backup
+    target: Path
+
+    @classmethod
+    def find(cls, layout: Layout) -> "Plan | None":
+        if not layout.update_plan.exists():
+            return None
+        match read_record(layout.update_plan):
+            case {"backup": str(name), "target": str(target)}:
+                return cls(layout, Backup(layout, layout.backups / name), Path(target))
+        raise _cannot_undo(layout, "its plan cannot be read")
+
+    def write(self) -> None:
+        write_record(self.layout.update_plan, {"backup": self.backup.folder.name, "target": str(self.target)})
+
+    def remove(self) -> None:
+        self.layout.update_plan.unlink(missing_ok=True)
+        sync(self.layout.ours)
+
+    def undo(self) -> None:
+        try:
+            self.backup.restore_data()
+            self.layout.trial_snapshot.unlink(missing_ok=True)
+            if self.backup.binary.exists():
+                copy_file(self.backup.binary, self.target, mode_for(self.target))
+            else:
+                self.target.unlink(missing_ok=True)
+            self.remove()
+        except OSError as error:
+            raise _cannot_undo(self.layout, str(error)) from error
+
+
+def mode_for(target: Path) -> int:
+    """Of a binary that takes the place of `target`."""
+    return stat.S_IMODE(target.stat().st_mode) | stat.S_IXUSR if target.is_file() else 0o755
+
+
+def _cannot_undo(layout: Layout, why: str) -> SupervisorError:
+    return SupervisorError(
+        f"cannot undo an unfinished update: {why}. The old binary and data are in {layout.backups}. Mend the cause, "
+        f"or restore them yourself and remove {layout.update_plan}; then run `restart`"
+    )

@@ -1,0 +1,67 @@
+"""One attempt to send a client's request, whether its client waits or it is replayed, and what came of it."""
+
+from collections import Counter
+from collections.abc import Awaitable
+from enum import StrEnum
+from typing import NamedTuple
+
+from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.cortex.outcomes import is_fault
+from cortex_supervisor.cortex.routes import Route
+from cortex_supervisor.upstream.connection import Failure, TimedOut, TooLarge
+from cortex_supervisor.upstream.pool import Pool, Throttled
+
+
+class Outcome(StrEnum):
+    ANSWERED = "answered"
+    """Cortex did or refused what it was asked."""
+    TOO_LARGE = "too_large"
+    """So it did, but its answer is past our limit."""
+    FAULT = "fault"
+    """A 5xx that the request did not cause."""
+    TIMEOUT = "timeout"
+    CONNECTION = "connection"
+    THROTTLED = "throttled"
+    CUT_OFF = "cut_off"
+    """Cortex died or was stopped meanwhile."""
+
+
+class Attempt(NamedTuple):
+    outcome: Outcome
+    answer: Answer | None = None
+    """Cortex's own, also for FAULT and THROTTLED. For TOO_LARGE it has the status alone."""
+    problem: str = ""
+    sent: bool = True
+    """False only if the request provably never arrived."""
+    died: bool = False
+    """It was in flight at a death. A planned stop is none."""
+
+    @property
+    def failed(self) -> bool:
+        """Whether it counts against the retries and the breaker."""
+        return self.outcome in (Outcome.FAULT, Outcome.TIMEOUT, Outcome.CONNECTION)
+
+
+async def attempt(pool: Pool, route: Route, sending: Awaitable[Answer], counts: Counter[str]) -> Attempt:
+    pool.attempts_under_way += 1
+    try:
+        answer = await sending
+        if is_fault(route, answer):
+            result = Attempt(Outcome.FAULT, answer, answer.describe())
+        else:
+            result = Attempt(Outcome.ANSWERED, answer)
+    except Throttled as throttled:
+        result = Attempt(Outcome.THROTTLED, throttled.answer, str(throttled), sent=False)
+    except TooLarge as too_large:
+        result = Attempt(Outcome.TOO_LARGE, Answer(too_large.status), str(too_large))
+    except TimedOut as timed_out:
+        result = Attempt(Outcome.TIMEOUT, None, str(timed_out))
+    except Failure as failure:
+        outcome = Outcome.CUT_OFF if await pool.is_dead() else Outcome.CONNECTION
+        result = Attempt(outcome, None, str(failure), failure.sent, died=failure.sent and pool.fault is not None)
+    finally:
+        pool.attempts_under_way -= 1
+        if not pool.attempts_under_way:
+            pool.changes.notify()
+    counts[Outcome.ANSWERED if result.outcome is Outcome.TOO_LARGE else result.outcome] += 1
+    return result

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.policy.clock import FakeClock
-
-
-@pytest.fixture
-def clock():
-    return FakeClock()

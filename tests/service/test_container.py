@@ -1,0 +1,80 @@
+"""The container files, as far as they can be tried without a Docker engine."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.api import TRIPLES
+from tests.support.daemon import COMMAND
+from tests.support.outage import kind, wait_for_verdict
+
+ROOT = Path(__file__).parents[2]
+COMPOSE = ROOT / "config" / "compose.yaml"
+DOCKERFILE = ROOT / "config" / "Dockerfile"
+
+
+def list_after(pattern, file):
+    [found] = re.findall(rf"^{pattern} (\[.*\])$", file.read_text(), re.MULTILINE)
+    return json.loads(found)
+
+
+def compose_command():
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]) and subprocess.run([*command, "version"], capture_output=True).returncode == 0:
+            return command
+    pytest.skip("neither `docker compose` nor `docker-compose` is installed")
+
+
+def test_compose_accepts_the_example_and_gates_the_dependant_on_health():
+    command = [*compose_command(), "-f", COMPOSE, "config", "--format", "json"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    services = json.loads(result.stdout)["services"]
+    cortex = services["cortex"]
+
+    assert services["agent"]["depends_on"]["cortex"]["condition"] == "service_healthy"
+    assert cortex["healthcheck"]["test"] == list_after(" +test:", COMPOSE)
+    assert Path(cortex["build"]["context"], cortex["build"]["dockerfile"]).samefile(DOCKERFILE)
+    assert [port["host_ip"] for port in cortex["ports"]] == ["127.0.0.1"]
+
+
+def test_what_the_dockerfile_copies_exists_and_is_not_ignored():
+    copies = re.findall(r"^COPY (?!--from)(.*) \S+$", DOCKERFILE.read_text(), re.MULTILINE)
+    sources = " ".join(copies).split()
+    assert sorted(sources) == sorted(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+    assert all((ROOT / source).exists() for source in sources)
+
+
+def test_the_healthcheck_that_the_files_name_passes_on_degraded_and_fails_on_unhealthy_or_silence(make_daemon):
+    form, *healthcheck = list_after(" +test:", COMPOSE)
+    assert (form, healthcheck) == ("CMD", list_after(" +CMD", DOCKERFILE))
+
+    daemon = make_daemon(False)
+    variables = dict(re.findall(r"^ENV (CORTEX_\w+)=(.*)", DOCKERFILE.read_text(), re.MULTILINE))
+    variables |= re.findall(r"^ +(CORTEX_\w+): '(.*)'", COMPOSE.read_text(), re.MULTILINE)
+    # A test stays on loopback and in its own folder.
+    local = {"0.0.0.0": "127.0.0.1", "/data": str(daemon.layout.data)}
+    assert local.keys() <= set(variables.values())
+    daemon.env |= {name: local.get(value, value) for name, value in variables.items()}
+    daemon.env["PATH"] = f"{Path(COMMAND).parent}{os.pathsep}{daemon.env['PATH']}"
+
+    def exit_code():
+        return subprocess.run(healthcheck, env=daemon.env, cwd=daemon.home, capture_output=True).returncode
+
+    daemon.start("absent")
+    assert exit_code() == 0
+    [authority] = re.findall(r"http://([^/]+)/", COMPOSE.read_text())
+    assert kind(daemon.http.get(TRIPLES, headers={"Host": authority})) == (200, "empty")
+    assert daemon.http.get(TRIPLES, headers={"Host": "other.test"}).status == 403
+
+    daemon.configure(supervisor={"checks": [{"name": "vital", "command": ["false"], "critical": True}]})
+    daemon.control("POST", "reload")
+    wait_for_verdict(daemon, "unhealthy", "check_failing", "cortex_absent")
+    assert exit_code() == 1
+    daemon.kill()
+    assert exit_code() == 1
