@@ -61,6 +61,14 @@ class JournalStatus(TypedDict):
     limit: int
 
 
+class ArchiveStatus(TypedDict):
+    state: Literal["filling", "ready", "repairing"]
+    triples: int
+    memories: int
+    proofs: int
+    bytes: int
+
+
 class CheckStatus(TypedDict):
     name: str
     critical: bool
@@ -88,6 +96,7 @@ class Status(TypedDict):
     cortex: CortexStatus
     breakers: dict[str, Literal["closed", "open", "half-open"]]
     journal: JournalStatus
+    archive: ArchiveStatus
     checks: list[CheckStatus]
     lanes: int
     incidents: list[Incident]

@@ -7,6 +7,7 @@ import resource
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,7 @@ READY_SECONDS = 3.0
 """How long dependants are kept waiting for Cortex before they start without it."""
 HANDOVER_SECONDS = 0.5
 _OBJECTS_BEFORE_COLLECTION = 10_000  # At the default, every few requests in flight set off a collection.
+_SWITCH_SECONDS = 0.001  # How long a thread that parses may keep the loop waiting at each turn.
 _MOST_DESCRIPTORS = 10240  # The most that macOS grants.
 
 
@@ -103,6 +105,7 @@ class Daemon:
         loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         gc.freeze()  # What start-up made lives for ever, so the collector need not keep looking at it.
         gc.set_threshold(_OBJECTS_BEFORE_COLLECTION)
+        sys.setswitchinterval(_SWITCH_SECONDS)
 
         async with self._supervisor.running() as tasks:
             tasks.create_task(self._accept())

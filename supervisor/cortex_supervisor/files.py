@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -69,6 +70,27 @@ def newer_format(path: Path, version: int) -> ConfigurationError:
     return ConfigurationError(
         f"cannot read {path}: a newer cortex-supervisor wrote it (format {version}). Run that release again."
     )
+
+
+def set_aside(path: Path, folder: Path) -> Path:
+    """Moves it into a new folder inside `folder`, and returns that."""
+    kept = stamped(folder, path.name.partition(".")[0])
+    kept.mkdir()
+    shutil.move(path, kept / path.name)
+    for changed in (kept, folder, path.parent):
+        sync(changed)
+    return kept
+
+
+def has_room(folder: Path, size: int = 1024 * 1024) -> bool:
+    """Whether the disk takes that much now."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+            written = trial.write(bytes(size))
+            os.fsync(trial.fileno())
+    except OSError:
+        return False
+    return written == size
 
 
 def stamped(folder: Path, name: str) -> Path:

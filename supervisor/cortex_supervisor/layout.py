@@ -7,6 +7,7 @@ class Layout:
     def __init__(self, data: Path) -> None:
         self.data = data
         self.database = data / "graph.sled"
+        self.proofs = data / "proofs.sled"
         self.snapshot = data / "ineru.snapshot"
         self.lock = data / ".cortex.lock"  # Shared with Mayros, so it holds a bare PID.
         self.guard = data / ".cortex.lock.guard"  # Locked for a supervisor's whole life, to keep a second one away.
@@ -15,6 +16,7 @@ class Layout:
         self.contact = ours / "daemon.json"
         self.child_record = ours / "child.json"
         self.journal = ours / "journal.sqlite"
+        self.archive = ours / "archive.sqlite"
         self.incidents = ours / "incidents.json"
         self.log = ours / "daemon.log"
         self.loaded_snapshot = ours / "snapshot-loaded.zip"  # The last that Cortex is known to have loaded.
@@ -22,6 +24,7 @@ class Layout:
         self.trial_snapshot = ours / "snapshot-trial.zip"  # Given to a starting child, until we know that it loaded.
         self.proven_binary = ours / "proven-binary"
         self.proven_record = ours / "proven-binary.json"
+        self.trial_data = ours / "trial"  # An empty data folder, to learn whether a binary starts at all.
         self.set_aside = ours / "set-aside"
         self.update_plan = ours / "update.json"  # Exists while an update has changed things and is not yet verified.
         self.backups = ours / "backups"

@@ -1,12 +1,16 @@
 """Opening one of our SQLite files, and what becomes of one that cannot be trusted."""
 
+import json
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import newer_format, stamped, sync
+
+ANY_OF = "(SELECT value FROM json_each(?))"
+"""For `IN`, with one argument made by `listing`."""
 
 _LOG_HEADER_BYTES = 32
 _LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
@@ -14,6 +18,10 @@ _LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 
 class _Damaged(Exception):
     pass
+
+
+def listing(values: Iterable[object]) -> str:
+    return json.dumps(list(values))
 
 
 def open_file(path: Path, formats: Sequence[str], set_aside: Path) -> tuple[sqlite3.Connection, Path | None]:
@@ -32,12 +40,17 @@ def open_file(path: Path, formats: Sequence[str], set_aside: Path) -> tuple[sqli
         ) from error
 
 
+def is_corruption(error: sqlite3.Error) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "Could not decode" in str(error)
+
+
 def is_damaged(database: sqlite3.Connection) -> bool:
     try:
         if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             return True
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+        if is_corruption(error) or error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
             return True
         raise
     except UnicodeDecodeError:  # SQLite's complaint quoted the damaged bytes.
@@ -71,12 +84,12 @@ def size_of(database: sqlite3.Connection) -> int:
 
 def _open(path: Path, formats: Sequence[str], set_aside: Path) -> sqlite3.Connection:
     if has_unusable_log(path):
-        raise _Damaged(_set_aside(path, set_aside))
+        raise _Damaged(put_aside(path, set_aside))
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     try:
         if is_damaged(database):
-            raise _Damaged(_set_aside(path, set_aside))
+            raise _Damaged(put_aside(path, set_aside))
         if (version := version_of(database)) > len(formats):
             raise newer_format(path, version)
         if not version:
@@ -92,7 +105,7 @@ def _open(path: Path, formats: Sequence[str], set_aside: Path) -> sqlite3.Connec
     return database
 
 
-def _set_aside(path: Path, set_aside: Path) -> Path:
+def put_aside(path: Path, set_aside: Path) -> Path:
     # Before the connection closes, which would fold the write-ahead log into the damaged file.
     folder = stamped(set_aside, path.stem)
     folder.mkdir()

@@ -32,7 +32,7 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         assert "SIGKILL" in await page.text("#last-exit")
 
         assert daemon.control("POST", "restart").status == 200
-        await page.shows("#timeline", "resent 1 write and delivered 1 write")
+        await page.shows("#timeline", "delivered 1 write")
         await page.shows("#verdict", "Healthy")
 
         # A check's name reaches the reasons, the checks and the timeline.

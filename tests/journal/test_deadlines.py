@@ -1,33 +1,7 @@
 import json
-import sqlite3
-import time
-from contextlib import closing
 
-from cortex_supervisor.journal import proofs
 from cortex_supervisor.upstream import pool
-from tests.support.api import FLUSH, PROOFS, RECALL, REMEMBER, TRIPLES, proof, stored_triples, triple
-from tests.support.net import wait_until
-
-
-def proof_rows(daemon):
-    with closing(sqlite3.connect(f"{daemon.layout.journal.as_uri()}?mode=ro", uri=True)) as journal:
-        return journal.execute("SELECT count(*) FROM writes WHERE store = 'proofs'").fetchone()[0]
-
-
-def test_a_proof_leaves_the_journal_once_one_child_has_had_time_to_save_it(start_here, monkeypatch):
-    daemon = start_here()
-    given = daemon.http.post(PROOFS, proof("kept")).json["proof_id"]
-    assert proof_rows(daemon) == 1
-
-    # The first child's minute has begun by now, and must not count for the next.
-    daemon.status()
-    monkeypatch.setattr(proofs, "SAVED_AFTER_SECONDS", 1.5)
-    killed = time.monotonic()
-    daemon.signal_child()
-    wait_until(lambda: not proof_rows(daemon), what="the row to go")
-
-    assert time.monotonic() - killed >= 1.5
-    assert daemon.http.get(f"{PROOFS}/{given}").status == 200
+from tests.support.api import FLUSH, RECALL, REMEMBER, TRIPLES, stored_triples, triple
 
 
 def test_a_write_that_is_never_answered_costs_three_children_and_is_then_rejected(start_here, monkeypatch):

@@ -2,7 +2,18 @@
 
 from tests.support import api
 from tests.support.net import wait_until
-from tests.support.recovery import TIRELESS, accepted, create, forget, kill_cortex, remember, restart, rows
+from tests.support.recovery import (
+    TIRELESS,
+    accepted,
+    create,
+    forget,
+    kill_cortex,
+    proof_status,
+    prove,
+    remember,
+    restart,
+    rows,
+)
 
 
 def test_rows_for_triples_stay_until_a_flush_succeeds(make_daemon):
@@ -18,39 +29,33 @@ def test_rows_for_triples_stay_until_a_flush_succeeds(make_daemon):
     assert daemon.status()["status"] == "healthy"
 
 
-def test_a_forget_is_kept_only_while_a_snapshot_could_bring_the_memory_back(make_daemon):
+def test_rows_for_memories_and_proofs_go_once_the_archive_has_them(make_daemon):
     daemon = make_daemon(supervisor=TIRELESS).start()
     http = daemon.http
     saved = remember(http, "saved")
+    restart(daemon)
     remember(http, "kept")
-    restart(daemon)
+    given = prove(http, "kept")
     forget(http, saved)
-    for number in range(10):
-        forget(http, remember(http, number))
-    wait_until(lambda: rows(daemon, "forget") == 1, what="the needless rows to go")
-    assert rows(daemon, "remember") == 1
+    wait_until(lambda: rows(daemon) == 0, what="an empty journal")
     kill_cortex(daemon)
-    assert api.stored_memories(http) == ["kept"]
-
-    restart(daemon)
-    restart(daemon)  # Its drain finds that neither the snapshot nor our copy has the memory.
-    wait_until(lambda: rows(daemon) == 1, what="the last forget to go")
+    assert (api.stored_memories(http), proof_status(http, given)) == (["kept"], 200)
 
 
-def test_a_full_memory_is_reported_and_what_it_evicted_is_not_resent(make_daemon):
-    daemon = make_daemon().start()
+def test_a_full_memory_is_reported_and_what_it_evicted_does_not_displace_the_rest(make_daemon):
+    daemon = make_daemon(supervisor={"memories": {"maxBytes": 2**20}}).start()
     for number in range(8):
         accepted(daemon.http.post(api.REMEMBER, api.memory(number) | {"tags": ["x" * 200_000]}))
     status = daemon.wait_for(lambda status: status["cortex"]["memoryFull"], "a full memory")
     assert (status["status"], daemon.reasons()) == ("degraded", {"memory_full"})
     left = api.stored_memories(daemon.http)
-    wait_until(lambda: rows(daemon) == len(left) == 5, what="the rows of evicted memories to go")
+    assert (len(left), daemon.status()["archive"]["memories"]) == (5, 8)
 
     kill_cortex(daemon)
     assert api.stored_memories(daemon.http) == left
-    assert len(daemon.received(api.REMEMBER)) == 5
 
     for memory in accepted(daemon.http.post(api.RECALL, {})):
         forget(daemon.http, memory["id"])
     restart(daemon)
+    assert len(api.stored_memories(daemon.http)) == 3  # Now there is room for them.
     assert not daemon.reasons()

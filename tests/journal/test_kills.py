@@ -67,7 +67,7 @@ def test_a_write_in_flight_when_cortex_dies_is_settled_without_a_second_copy(dae
         wait_until(lambda: len(api.stored_memories(daemon.upstream)) == 3, what="the memory to land")
         pid = daemon.child_pid
         os.kill(pid, signal.SIGTERM)
-        wait_until(daemon.layout.data.joinpath("embedder.id").exists, what="the end of the save")
+        wait_until(lambda: daemon.log.count("Data flushed") or daemon.child_pid != pid, what="the end of the save")
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
         landed = answer.result()
@@ -104,7 +104,7 @@ def test_a_kill_in_the_middle_of_recovery_doubles_nothing(daemon):
     proofs = [prove(daemon.http, name) for name in names]
     give_later_children(daemon, {"bodyContains": "second", "apply": True, "hang": True})
     daemon.signal_child()
-    wait_until(lambda: len(daemon.received(api.REMEMBER)) == len(daemon.received(api.PROOFS, "POST")) == 2)
+    wait_until(lambda: len(daemon.received(api.PROOFS, "POST")) == 2)
 
     daemon.configure(supervisor={"env": {"STANDIN_FAULTS": "[]"}})
     kill_daemon(daemon)
@@ -154,3 +154,12 @@ def test_a_barrier_is_saved_with_all_before_it_so_no_resend_undoes_it(daemon):
     unsaved = http.post("/api/v1/dag/actions", {"payload_type": "note", "payload_summary": "unsaved"})
     assert unsaved.status == 504
     assert len(daemon.received("/api/v1/dag/actions")) == 1
+
+
+def test_a_proof_whose_resend_runs_late_is_not_overtaken_and_so_not_doubled(daemon):
+    for name in ("slow", "quick"):
+        prove(daemon.http, name)
+    slow = {"method": "POST", "path": api.PROOFS, "bodyContains": "slow", "delayMs": 900, "times": 1}
+    give_later_children(daemon, slow, cortex={"resilience": {"timeoutMs": 300}})
+    kill_cortex(daemon)
+    assert proof_count(daemon.upstream) == 2

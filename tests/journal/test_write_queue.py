@@ -26,7 +26,7 @@ async def opened(folder):
     incidents = Incidents(layout.incidents)
     breakers = Breakers(current.settings.cortex.resilience, incidents, view.changes)
     journal = Journal(layout, current, view, breakers, incidents)
-    running = asyncio.create_task(journal.run())
+    running = asyncio.create_task(journal.database.run())
     try:
         yield journal
     finally:

@@ -37,7 +37,7 @@ def test_the_log_is_json_with_no_secret_and_no_flood(make_daemon, tmp_path):
     daemon.fault({"path": TRIPLES, "status": 500})
     theirs = {"Authorization": "Bearer hush-client", **STRICT}
     assert daemon.http.post(f"{TRIPLES}?key=hush-query", {"a": "hush-body"}, headers=theirs).status == 500
-    assert len(daemon.received(TRIPLES)) == 401
+    assert len(daemon.received(TRIPLES, "POST")) == 401
     assert daemon.http.get(TRIPLES, headers={"Authorization": "hush-malformed" * 2000}).status in (400, 431)
     status = json.dumps(daemon.signal_child())
     stored = json.loads((daemon.layout.data / "cortex-secrets.json").read_text())

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import api
 from tests.support.net import wait_until
-from tests.support.recovery import prove, rows
+from tests.support.recovery import prove
 from tests.update.helpers import assert_holds, backups, seed, update, version, write
 
 
@@ -67,7 +67,7 @@ def test_a_candidate_that_fails_verification_is_rolled_back_with_its_last_output
         assert_holds(daemon, *names)
 
 
-def test_a_candidate_gets_no_client_traffic_and_no_row_goes_until_it_is_verified(daemon, candidate):
+def test_a_candidate_gets_no_client_traffic_until_it_is_verified(daemon, candidate):
     write(daemon, "before")
     daemon.configure(supervisor={"holdMs": 50, "health": {"timeoutMs": 60_000}})
     assert daemon.control("POST", "reload").status == 200
@@ -82,7 +82,7 @@ def test_a_candidate_gets_no_client_traffic_and_no_row_goes_until_it_is_verified
         assert daemon.http.get(api.TRIPLES).headers[api.FALLBACK] == "empty"
         assert daemon.http.get(api.HEALTH).json["status"] == "degraded"
         assert len(daemon.upstream.get("/_standin/requests").json) == before
-        assert (rows(daemon, "triple"), rows(daemon, "remember")) == (1, 2)
+        assert daemon.status()["journal"]["pending"] == 2
         daemon.open_gate("count")
         assert "rolled back" in answer.result().json["error"]
     daemon.wait_until_delivered()

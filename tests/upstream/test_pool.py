@@ -13,6 +13,7 @@ from cortex_supervisor.settings.models import Settings
 from cortex_supervisor.upstream.attempt import Outcome, attempt
 from cortex_supervisor.upstream.connection import TimedOut
 from cortex_supervisor.upstream.pool import Pool
+from cortex_supervisor.waiting import Hold
 
 REQUEST = Request("GET", "/", b"host: localhost\r\n")
 
@@ -100,7 +101,7 @@ async def test_the_end_of_a_late_write_wakes_whoever_waits_for_quiet(peer):
 async def test_an_attempt_names_and_counts_its_outcome(peer, raw, outcome, status, counted):
     counts = Counter()
     peer.replies.put_nowait(raw)
-    result = await attempt(peer.pool, lookup("GET", "/"), peer.pool.send(REQUEST, 20, None), counts)
+    result = await attempt(peer.pool, lookup("GET", "/"), peer.pool.send(REQUEST, 20, Hold(1)), counts)
     assert (result.outcome, result.answer and result.answer.status, counts) == (outcome, status, {counted: 1})
 
 

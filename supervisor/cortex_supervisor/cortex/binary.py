@@ -50,6 +50,8 @@ class Version(NamedTuple):
 
 
 MINIMUM = Version(0, 6, 2)
+NEWEST_KNOWN = Version(0, 9, 1)
+UNKNOWN_ROUTES = "writes to routes that it has gained are passed on, but not journaled"
 
 
 def locate(configured: Path | None) -> Path | None:

@@ -40,10 +40,18 @@ class Request(NamedTuple):
 
     @property
     def content_type(self) -> str:
+        return self.header(b"content-type")
+
+    @property
+    def client(self) -> str:
+        """The name that it goes by."""
+        return (self.header(b"x-cortex-client") or self.header(b"user-agent"))[:100]
+
+    def header(self, lowered: bytes) -> str:
         for line in self.headers.splitlines():
             name, _, value = line.partition(b":")
-            if name.lower() == b"content-type":
-                return value.strip().decode("latin-1")
+            if name.lower() == lowered:
+                return value.strip().decode(errors="replace")
         return ""
 
     def encode(self) -> bytes:

@@ -1,5 +1,7 @@
 """What an answer from Cortex says about the request, and about Cortex."""
 
+import re
+
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import API, Kind, Route
 
@@ -22,14 +24,28 @@ _CAUSED_BY_CLIENT = {
 }
 
 
+def blames_storage(message: str) -> bool:
+    return re.search(r"Graph error: storage error|sled [\w ]+ error|No space left on device", message) is not None
+
+
 def is_fault(route: Route, answer: Answer) -> bool:
     """Whether Cortex failed, as opposed to doing or refusing what it was asked."""
+    if answer.status == 422 and route.kind is Kind.PROOF:  # So Cortex words a failure to store one.
+        return blames_storage(str(answer.fields().get("error")))
     if answer.status != 500:
         return answer.status > 500
     message = answer.fields().get("error")
     if route.method == "GET" and "{id}" not in route.path:
         return True
     return not (isinstance(message, str) and message.startswith(_CAUSED_BY_CLIENT.get(route.path, ())))
+
+
+def has_unknown_effect(route: Route, answer: Answer) -> bool:
+    """Whether triples may have changed in a way that the request does not tell."""
+    if route.path == "*":
+        return answer.ok and route.kind is not Kind.READ
+    changed = {f"{API}/skills/sandbox/{{id}}": "triples_removed", f"{API}/dag/sync/pull": "ingested"}.get(route.path)
+    return changed is not None and answer.ok and bool(answer.fields().get(changed))
 
 
 def new_id_in(route: Route, answer: Answer) -> str | None:

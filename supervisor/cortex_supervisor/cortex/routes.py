@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from cortex_supervisor.cortex.messages import Request
 
 API = "/api/v1"
+PROOF_TYPES = ("schnorr", "equality", "membership", "nonmembership", "range", "hashopening", "knowledge")
 
 
 class Feature(StrEnum):

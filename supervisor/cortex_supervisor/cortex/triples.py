@@ -1,9 +1,12 @@
 """A triple, with the id that Cortex gives it and the form in which Cortex shows it."""
 
+import json
 import struct
 from typing import NamedTuple
 
 from blake3 import blake3
+
+from cortex_supervisor.cortex.numbers import literal_for
 
 Value = str | int | float | bool | dict[str, str]
 
@@ -17,6 +20,12 @@ class Triple(NamedTuple):
 
     def id(self) -> str:
         return blake3(b"\x00" + _sized(self.subject) + self.predicate.encode() + _encoded(self.object)).hexdigest()
+
+    def as_request(self) -> bytes:
+        """The body of a create that gives exactly this triple."""
+        subject, predicate, value = (json.dumps(part, ensure_ascii=False) for part in self)
+        value = literal_for(self.object) if isinstance(self.object, float) else value
+        return f'{{"subject":{subject},"predicate":{predicate},"object":{value}}}'.encode()
 
     def echo(self, created_at: str, *, in_batch: bool = False) -> "Echo":
         """The triple as an answer shows it. Only the answer to a batch leaves a node's name without brackets."""
@@ -34,6 +43,11 @@ class Triple(NamedTuple):
 
 # Named out here because inside the class, `object` is the field.
 Echo = dict[str, object]
+
+
+def bare(name: str) -> str:
+    """A name as it was stored, from the form in which Cortex shows it."""
+    return name[1:-1] if name.startswith("<") and name.endswith(">") else name
 
 
 def _encoded(value: Value) -> bytes:

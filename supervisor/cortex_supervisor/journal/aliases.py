@@ -20,6 +20,9 @@ class Aliases:
     def latest(self, given: str) -> str:
         return self._latest.get(given, given)
 
+    def earlier(self, latest: str) -> list[str]:
+        return list(self._given.get(latest, ()))
+
     def rename(self, old: str, new: str) -> None:
         self._given[new] = [*self._given.pop(old, ()), old]
         self._latest.update(dict.fromkeys(self._given[new], new))

@@ -78,6 +78,11 @@ class Commits(ABC):
         if self._notes or self._committing:
             await self._next_commit()
 
+    async def settle_if_possible(self) -> None:
+        """The notes are kept until the disk takes them."""
+        with suppress(JournalError):
+            await self.settle()
+
     async def run(self) -> None:
         while True:
             await self._work.wait()

@@ -7,12 +7,12 @@ lists an entry that we did not know.
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
 from cortex_supervisor.cortex.outcomes import is_fault, new_id_in
 from cortex_supervisor.cortex.receipts import first_answer
-from cortex_supervisor.cortex.routes import id_in, with_id
+from cortex_supervisor.cortex.routes import Kind, id_in, lookup, with_id
 from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.queue import WriteQueue
@@ -23,6 +23,8 @@ from cortex_supervisor.upstream.pool import Pool, Sender
 from cortex_supervisor.waiting import Changes
 
 _ALL_BYTES = 2**62
+_OUR_HEADERS = b"host: localhost\r\nx-cortex-client: cortex-supervisor\r\n" + JSON_HEADER
+_DELETES = (Kind.FORGET, Kind.DELETE_PROOF)
 
 
 class EntryQueue(WriteQueue):
@@ -30,12 +32,48 @@ class EntryQueue(WriteQueue):
         super().__init__(database, changes)
         self.aliases = aliases
         self._one_at_a_time = asyncio.Lock()
-        self._must_look = False
+        self._named_meanwhile: set[str] = set()
+        self._must_look = bool(self.ledger.having(*IN_DOUBT))
         """Cortex may hold an entry that we do not know, even of a write that has since been given up."""
 
     @abstractmethod
     async def _find(self, in_doubt: list[Write], pool: Pool) -> dict[Write, str]:
         """The ids of those that have landed."""
+
+    def join(self, write: Write) -> None:
+        super().join(write)
+        if not self.ready:
+            self._named_meanwhile.add(write.id)
+
+    async def settle_doubts(self, pool: Pool) -> None:
+        async with self._one_at_a_time:
+            if self._must_look:
+                await self._look(pool)
+
+    async def ids_in_rows(self, *, creates_only: bool = False) -> set[str]:
+        """The entries that the writes which Cortex has not taken would make or delete."""
+        await self.database.settle_if_possible()
+        rows = await self.database.kinds_and_ids([*self.ledger.queue, *self.ledger.having(State.REJECTED)])
+        return {self.aliases.latest(each) for _, kind, each in rows if not (creates_only and kind in _DELETES)}
+
+    async def repair(
+        self, creates: Mapping[str, tuple[str, str]], deletes: Collection[str], path: str
+    ) -> tuple[int, int]:
+        """Queues writes of our own, but for entries that a write already names. Says how many of each.
+
+        `creates` has a target and a body for each id, which becomes an alias of the new one.
+        """
+        self._named_meanwhile = {write.id for write in self._clients.values()}
+        named = await self.ids_in_rows() | self._named_meanwhile if creates else set()
+        wanted = [each for each in creates if each not in named]
+        for each in wanted:
+            target, body = creates[each]
+            self._add(Request("POST", target, _OUR_HEADERS, body.encode()), each, State.QUEUED)
+        for each in deletes:  # With no id of its own, since this may be an alias of an entry that must stay.
+            self._add(Request("DELETE", f"{path}/{each}", _OUR_HEADERS), "", State.QUEUED)
+        if wanted or deletes:
+            self.last_resent = self.database.next_seq - 1
+        return len(wanted), len(deletes)
 
     def clear(self, seqs: Sequence[int]) -> None:
         """Earlier attempts of these writes did not land, or are to be disregarded."""
@@ -45,7 +83,7 @@ class EntryQueue(WriteQueue):
         if write.route.repeatable:
             await self.put_on_disk(write)
             write.id = self.aliases.latest(write.id)
-            renamed = write.id != id_in(write.route, write.request)
+            renamed = write.id and write.id != id_in(write.route, write.request)
             request = with_id(write.route, write.request, write.id) if renamed else write.request
             return await self.send(write, request, sender)
         async with self._one_at_a_time:
@@ -62,9 +100,21 @@ class EntryQueue(WriteQueue):
         for write in writes:
             if self._deliver([write]):
                 self.database.set_delivered(write)
+                self._save([write.seq])  # No route saves these, and the archive puts back what Cortex loses.
+
+    def archived(self, writes: Sequence[Write]) -> None:
+        super().archived(writes)
+        self.aliases.drop({write.id for write in writes if write.route.kind in _DELETES})
+
+    def _add(self, request: Request, entry_id: str, state: State) -> Write:
+        write = Write(self.database.take_seq(), lookup(request.method, request.path), request, entry_id)
+        self.database.insert(write)
+        self.ledger.restore(state, [write.seq])
+        return write
 
     async def _create(self, write: Write, sender: Sender) -> Answer:
         await self._mark([write])
+        write.sent_at = time.time()
         self._must_look = True
         if self.ledger.allows(Event.DOUBT, write.seq):
             self.ledger.apply(Event.DOUBT, [write.seq])
@@ -109,14 +159,3 @@ class EntryQueue(WriteQueue):
         if not still_in_flight:
             self.clear([write.seq for write in in_doubt])
         self.changes.notify()
-
-    async def _delivered_rows(self) -> list[tuple[int, str, str]]:
-        seqs = self.ledger.having(State.DELIVERED)
-        await self.database.settle()
-        return await self.database.kinds_and_ids(seqs)
-
-    def _lose(self, seqs: list[int]) -> int:
-        if seqs := [seq for seq in seqs if self.ledger[seq] is State.DELIVERED]:
-            self.ledger.apply(Event.LOSE, seqs)
-            self.database.set_pending(seqs)
-        return len(seqs)

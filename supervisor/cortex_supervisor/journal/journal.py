@@ -1,11 +1,14 @@
 """The journal as the rest of the daemon uses it."""
 
 import asyncio
+from collections.abc import Set
+from typing import Protocol
 
 import structlog
 
 from cortex_supervisor.cortex.messages import Request
 from cortex_supervisor.cortex.routes import Kind, Route, Store, id_in
+from cortex_supervisor.cortex.sled import Syncer
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal import operations
 from cortex_supervisor.journal.aliases import Aliases
@@ -30,18 +33,30 @@ from cortex_supervisor.words import counted
 log = structlog.get_logger()
 
 
+class Keeper(Protocol):
+    """Whoever knows what Cortex should hold."""
+
+    async def recover(self, store: Store, pool: Pool) -> int:
+        """Mends what a new Cortex lacks, or queues the writes that will. Says how many writes are resent."""
+
+    async def tend(self, store: Store, pool: Pool) -> None:
+        """Upkeep, for as long as this Cortex lives."""
+
+
 class Journal:
     def __init__(
         self, layout: Layout, current: Current, serving: Serving, breakers: Breakers, incidents: Incidents
     ) -> None:
+        existed = layout.journal.exists()
         connection, set_aside = open_file(layout.journal, FORMATS, layout.set_aside)
         if set_aside:
             incidents.record("journal", f"The journal was damaged and has been set aside as {set_aside}.", bad=True)
+        self.is_new = bool(set_aside) or not existed
         self.database = database = Database(connection)
         self._changes = changes = serving.changes
-        self._aliases = aliases = Aliases(database)
-        self.triples = TripleQueue(database, changes, current)
-        self.memories = MemoryQueue(database, changes, aliases, layout)
+        self.aliases = aliases = Aliases(database)
+        self.triples = TripleQueue(database, changes, current, Syncer(layout.database))
+        self.memories = MemoryQueue(database, changes, aliases, current)
         self.proofs = ProofQueue(database, changes, aliases)
         self.queues: list[WriteQueue] = [self.triples, self.memories, self.proofs]
         self.limits = operations.Limits(current, database, lambda: self.pending + self.rejected)
@@ -62,6 +77,8 @@ class Journal:
         store, kind = route.store, route.kind
         if store is Store.PROOFS:
             return operations.ProofOperation(route, request, self.proofs)
+        if route.path == "*":
+            return operations.UnknownOperation(route, request, self.triples)
         if store is None:
             return operations.Operation(route, request, None)
         queue = self.triples if store is Store.TRIPLES else self.memories
@@ -71,7 +88,7 @@ class Journal:
             return operations.BarrierOperation(route, request, self.triples)
         if kind is Kind.REMEMBER:
             return operations.RememberOperation(route, request, self.memories, self.limits)
-        target = self._aliases.latest(id_in(route, request)) if kind is Kind.FORGET else ""
+        target = self.aliases.latest(id_in(route, request)) if kind is Kind.FORGET else ""
         return operations.WriteOperation(route, request, queue, self.limits, target)
 
     def try_now(self) -> None:
@@ -82,12 +99,18 @@ class Journal:
                 record.try_now()
             queue.wake()
 
-    async def run(self) -> None:
+    def renew(self, staged: Set[int]) -> None:
+        """Makes it news wherever the queues differ from these writes, which the archive has as pending."""
+        for queue in self.queues:
+            queue.news.update({*queue.ledger.queue, *queue.ledger.having(State.DELIVERED)} - staged)
+        self.triples.news.update(seq for seq in staged if not any(queue.is_queued(seq) for queue in self.queues))
+
+    async def run(self, keeper: Keeper) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.database.run())
             while await self._changes.until(lambda: self._serving.replay_pool):
                 if pool := self._serving.replay_pool:
-                    await self._serve(pool)
+                    await self._serve(pool, keeper)
 
     async def drain(self, pool: Pool, timeout: float) -> None:
         """Waits for the queues to be delivered, or to prove that they cannot be."""
@@ -97,15 +120,15 @@ class Journal:
 
         self.try_now()
         await self._changes.until(lambda: pool.closed.is_set() or is_through(), timeout)
-        if self.memories.ready:  # Otherwise the next Cortex would be sent memories that this one has evicted.
+        if self.memories.ready and self.memories.capacity.may_have_evicted:  # Or the next would be given evicted ones.
             await self.memories.sweep(pool)
 
-    async def _serve(self, pool: Pool) -> None:
+    async def _serve(self, pool: Pool, keeper: Keeper) -> None:
         resent: list[int] = []
         async with asyncio.TaskGroup() as tasks:
             upkeep = [tasks.create_task(self._report_recovery(self.pending - self.triples.to_resend, resent))]
             for queue, replayer in zip(self.queues, self._replayers, strict=True):
-                upkeep.append(tasks.create_task(self._keep_up(queue, pool, resent)))
+                upkeep.append(tasks.create_task(self._keep_up(queue, pool, keeper, resent)))
                 tasks.create_task(replayer.run(pool))
             await pool.closed.wait()
             for task in upkeep:
@@ -114,11 +137,12 @@ class Journal:
                 queue.detach()
             self._changes.notify()
 
-    async def _keep_up(self, queue: WriteQueue, pool: Pool, resent: list[int]) -> None:
+    async def _keep_up(self, queue: WriteQueue, pool: Pool, keeper: Keeper, resent: list[int]) -> None:
         failures = 0
         while not queue.ready:
+            queue.stalled = False
             try:
-                resent.append(await queue.recover(pool))
+                resent.append(await keeper.recover(queue.store, pool))
             except (Failure, JournalError) as failure:
                 await pool.is_dead()  # If it is, this task is cancelled and there is nothing to report.
                 log.warning("cannot tell what Cortex has lost", store=queue.store.value, error=str(failure))
@@ -129,11 +153,15 @@ class Journal:
             else:
                 queue.ready = True
                 queue.wake()
-        await queue.tend(pool)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(queue.tend(pool))
+            await keeper.tend(queue.store, pool)
 
     async def _report_recovery(self, queued: int, resent: list[int]) -> None:
         place, rejected = self.database.next_seq, self.rejected
-        await self._changes.until(lambda: all(queue.has_delivered(place) for queue in self.queues))
+        await self._changes.until(
+            lambda: all(queue.has_delivered(max(place, queue.last_resent + 1)) for queue in self.queues)
+        )
         done = [f"resent {counted(sum(resent), 'write')}"] if any(resent) else []
         done += [f"delivered {counted(queued, 'write')} from the queue"] if queued > 0 else []
         if done:

@@ -1,42 +1,41 @@
-"""The queue for memories. No route saves them, so the journal keeps every live one and looks at what Cortex lists."""
+"""The queue for memories. It also keeps track of which ones Cortex holds, and of how near its limits it is."""
 
 import asyncio
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Sequence, Set
 from contextlib import suppress
 
 from cortex_supervisor.cortex import bodies
-from cortex_supervisor.cortex.routes import Kind, Store
-from cortex_supervisor.cortex.snapshot import restorable_ids
+from cortex_supervisor.cortex.memories import DEFAULT_MAX_BYTES, DEFAULT_MAX_ENTRIES
+from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.cortex.routes import Kind, Store, id_in
 from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.entries import EntryQueue
-from cortex_supervisor.journal.states import Event
 from cortex_supervisor.journal.write import Write
-from cortex_supervisor.layout import Layout
+from cortex_supervisor.policy.capacity import Capacity
+from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Failure
-from cortex_supervisor.upstream.contents import Listed, list_memories
-from cortex_supervisor.upstream.pool import Pool
+from cortex_supervisor.upstream.contents import Listed, list_memories, read_memory_stats
+from cortex_supervisor.upstream.pool import Pool, Sender
 from cortex_supervisor.waiting import Changes
 
-MOST_ENTRIES = 500
-MOST_BYTES = 1024 * 1024
 SWEEP_SECONDS = 2.0
 ONE_LANE_SWEEP_SECONDS = 30.0
+_SWEEP_SHARE = 1 / 20
 
 
 class MemoryQueue(EntryQueue):
     store = Store.MEMORIES
 
-    def __init__(self, database: Database, changes: Changes, aliases: Aliases, layout: Layout) -> None:
+    def __init__(self, database: Database, changes: Changes, aliases: Aliases, current: Current) -> None:
         super().__init__(database, changes, aliases)
-        self.full = False
-        self._layout = layout
-        self._known = database.known_memories_at_start()
-        self._held: set[str] = set()
-        """By the present Cortex. If it stops listing one of these, that is no loss from a crash."""
-        self._gone: set[str] = set()
+        self.capacity = Capacity(DEFAULT_MAX_ENTRIES, DEFAULT_MAX_BYTES)
+        self.strangers: list[Listed] = []
+        """Found in Cortex and of no write that we know, until the archive has taken them."""
+        self._current = current
         self._changed = False
 
     async def prepare(self, page: Sequence[Write]) -> None:
@@ -44,85 +43,86 @@ class MemoryQueue(EntryQueue):
         if not self._must_look:  # Or after a kill, that memory could be taken for one of these.
             await self._mark([write for write in page if write.route.kind is Kind.REMEMBER])
 
+    async def transmit(self, write: Write, sender: Sender) -> Answer:
+        # Room that this makes would hide an eviction, and the next start would bring back the wrong memories.
+        if write.route.kind is Kind.FORGET and self.capacity.may_have_evicted:
+            await self.sweep(sender.pool)
+        return await super().transmit(write, sender)
+
     def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
         super().delivered(writes, pool)
         self._changed = True
-        for write in writes:
-            if write.route.kind is Kind.FORGET:
-                self._held.discard(write.id)
-                self._gone.add(write.id)
-            elif not pool.recoverable and self.ledger.allows(Event.SAVE, write.seq):
-                self._remove(Event.SAVE, [write.seq])
+        if forgotten := [w.id or id_in(w.route, w.request) for w in writes if w.route.kind is Kind.FORGET]:
+            self.database.drop_known_memories(forgotten)
 
-    async def recover(self, pool: Pool) -> int:
+    async def measure(self, pool: Pool) -> int:
+        """Learns a new Cortex's limits, and says how many memories it holds."""
+        stats, ours = await read_memory_stats(pool), self._current.settings.supervisor.memories
+        # It does not tell its limit on bytes, but the two limits come from the same place.
+        has_its_own = stats.capacity == DEFAULT_MAX_ENTRIES != ours.max_entries
+        self.capacity = Capacity(stats.capacity, DEFAULT_MAX_BYTES if has_its_own else ours.max_bytes)
+        self.capacity.observe(stats.held, stats.bytes)
+        return stats.held
+
+    async def begin_with(self, archived: Set[str], strangers: Set[str], pool: Pool) -> None:
+        """A new Cortex has loaded exactly these. A `remember` in doubt may be among the strangers."""
+        known = await self.database.known_memories()
+        self._update_known(known, archived | (known & strangers if self._must_look else strangers))
+        await self.settle_doubts(pool)
+
+    async def look(self, pool: Pool) -> list[Listed]:
+        """Lists them all, which takes a second for each 50,000."""
         async with self._one_at_a_time:
-            self._held = set()
-            await self._look(pool)
-            self._changed = True
-            rows = await self._prune()
-        if not pool.recoverable:  # It may not even hold the same data.
-            return 0
-        return self._lose([seq for seq, kind, entry in rows if (entry in self._held) == (kind == Kind.FORGET)])
+            if self._must_look:
+                await self._look(pool)
+            known, memories = await self.database.known_memories(), await list_memories(pool)
+            if not self._must_look:
+                self._update_known(known, {memory.id for memory in memories})
+            return memories
 
     async def tend(self, pool: Pool) -> None:
+        took = 0.0
         while True:
             await self.changes.until(lambda: self._changed)
-            await asyncio.sleep(SWEEP_SECONDS if pool.lanes.count > 1 else ONE_LANE_SWEEP_SECONDS)
+            await asyncio.sleep(
+                max(SWEEP_SECONDS if pool.lanes.count > 1 else ONE_LANE_SWEEP_SECONDS, took / _SWEEP_SHARE)
+            )
+            started = time.monotonic()
             await self.sweep(pool)
+            took = time.monotonic() - started
 
     async def sweep(self, pool: Pool) -> None:
-        """Drops the rows of evicted memories, and whatever only mattered for memories that cannot come back."""
+        """Notices evictions. It lists the memories only if Cortex was out of room, and holds fewer than we think."""
         with suppress(Failure, JournalError):
             async with self._one_at_a_time:
-                await self._look(pool)
-                self._changed = False
-                listed, rows = set(self._held), await self._prune()
-                if (restorable := await asyncio.to_thread(restorable_ids, self._layout)) is not None:
-                    kept = listed | restorable
-                    self.database.drop_known_memories(self._known - kept)
-                    self._known &= kept
-                    self._remove(Event.SAVE, [seq for seq, kind, id in rows if kind == Kind.FORGET and id not in kept])
-            if not self.ledger.queue and all(write.route.kind is Kind.REMEMBER for write in self._clients.values()):
-                self.aliases.drop(self._gone)
-                self._gone.clear()
-
-    async def _prune(self) -> list[tuple[int, str, str]]:
-        """Removes the rows of forgotten and evicted memories, and returns the rest."""
-        rows = await self._delivered_rows()
-        self._gone |= {entry for _, kind, entry in rows if kind == Kind.FORGET}
-        ended = {seq for seq, kind, entry in rows if kind == Kind.REMEMBER and entry in self._gone}
-        self._remove(Event.SAVE, ended)
-        return [row for row in rows if row[0] not in ended]
+                self._changed, was_out_of_room = False, self.capacity.may_have_evicted
+                stats = await read_memory_stats(pool)
+                if was_out_of_room and stats.held != await self.database.count_known_memories():
+                    await self._look(pool)
+                    self.capacity.has_evicted = True
+                self.capacity.observe(stats.held, stats.bytes)
 
     def _landed(self, write: Write, new_id: str, pool: Pool) -> None:
         super()._landed(write, new_id, pool)
-        self._held.add(new_id)
-        self._learn({new_id})
+        self.database.add_known_memories([new_id])
+        self.capacity.add(len(write.request.body))
 
-    def _learn(self, ids: set[str]) -> None:
-        if new := ids - self._known:
-            self._known |= new
-            self.database.add_known_memories(new)
+    def _update_known(self, known: Set[str], held: Set[str]) -> None:
+        if known != held:
+            self.database.drop_known_memories(known - held)
+            self.database.add_known_memories(held - known)
 
     async def _find(self, in_doubt: list[Write], pool: Pool) -> dict[Write, str]:
+        known = await self.database.known_memories()
         memories = await list_memories(pool)
-        listed = {memory.id for memory in memories}
-        evicted = self._held - listed
-        self.full = len(listed) >= MOST_ENTRIES or (bool(evicted or self.full) and await _is_short_of_bytes(pool))
-        newcomers, found = [memory for memory in memories if memory.id not in self._known], {}
+        newcomers, found = [memory for memory in memories if memory.id not in known], {}
         for write in in_doubt:
             if match := next((memory for memory in newcomers if _could_be(write, memory)), None):
                 newcomers.remove(match)
                 found[write] = match.id
-        self._learn(listed)
-        self._gone |= evicted
-        self._held = listed
+        self._update_known(known, {memory.id for memory in memories})
+        self.strangers += newcomers
         return found
-
-
-async def _is_short_of_bytes(pool: Pool) -> bool:
-    used = (await pool.ask("GET", "memory/stats")).fields().get("total_memory_bytes")
-    return isinstance(used, int) and used >= MOST_BYTES // 2
 
 
 def _could_be(write: Write, memory: Listed) -> bool:
@@ -131,7 +131,7 @@ def _could_be(write: Write, memory: Listed) -> bool:
         sent = bodies.read(bodies.MEMORY, write.request.content_type, write.request.body)
     except bodies.InvalidBody:
         return False
-    return bool(sent["entry_type"] == memory.entry_type) and _alike(sent["data"], memory.data)
+    return bool(sent["entry_type"] == memory.entry["entry_type"]) and _alike(sent["data"], memory.entry["data"])
 
 
 def _alike(sent: object, listed: object) -> bool:

@@ -3,9 +3,9 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.outcomes import has_unknown_effect
 from cortex_supervisor.cortex.receipts import first_answer, receipt
 from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.journal.commits import JournalError
@@ -47,7 +47,6 @@ class Limits:
 class Operation:
     """For a request that stores nothing. It waits for the writes acknowledged before it, so that it sees them."""
 
-    may_go_early = True
     can_be_settled = False
     """Whether we can find out, after our child's death, if the request had landed."""
 
@@ -58,7 +57,14 @@ class Operation:
         self._place = behind.database.next_seq if behind else 0
 
     def is_turn(self) -> bool:
-        return self._behind is None or self._behind.has_delivered(self._place)
+        return self._behind is None or self._behind.has_delivered(max(self._place, self._behind.last_resent + 1))
+
+    @property
+    def may_go_early(self) -> bool:
+        """Whether a stale answer is better than none. A Cortex that may have lost anything gives worse than stale."""
+        return self.route.kind in (Kind.READ, Kind.VOLATILE) and (
+            not self._behind or self._behind.ready or self.is_stuck
+        )
 
     @property
     def is_stuck(self) -> bool:
@@ -82,10 +88,23 @@ class Operation:
         """Called whatever happens."""
 
 
+class UnknownOperation(Operation):
+    """For a route that we do not know, which may change anything."""
+
+    def __init__(self, route: Route, request: Request, triples: TripleQueue) -> None:
+        super().__init__(route, request, None)
+        self._triples = triples
+
+    async def answered(self, answer: Answer, pool: Pool) -> Answer:
+        if has_unknown_effect(self.route, answer):
+            self._triples.note_unknown_effect()
+            await self._triples.database.settle_if_possible()
+        return answer
+
+
 class ProofOperation(Operation):
     def __init__(self, route: Route, request: Request, proofs: ProofQueue) -> None:
         super().__init__(route, request, proofs)
-        self.may_go_early = route.kind is Kind.READ
         self._proofs = proofs
         self._sent = request
 
@@ -110,8 +129,6 @@ class ProofOperation(Operation):
 
 
 class _Ordered(Operation):
-    may_go_early = False
-
     def __init__(self, route: Route, request: Request, queue: WriteQueue, entry_id: str = "") -> None:
         super().__init__(route, request, queue)
         self._queue = queue
@@ -131,12 +148,18 @@ class BarrierOperation(_Ordered):
     _queue: TripleQueue
 
     async def send(self, sender: Sender) -> Answer:
-        self._queue.database.check_writable()
-        answer = await self._queue.send(self._write, self.request, sender)
+        queue = self._queue
+        queue.database.check_writable()
+        answer = await queue.send(self._write, self.request, sender)
+        if has_unknown_effect(self.route, answer):
+            queue.note_unknown_effect()
         if answer.ok and sender.pool.recoverable:
             try:
-                await self._queue.flush(sender.pool)
-                await self._queue.database.settle()
+                await queue.flush(sender.pool)
+                # After a kill, a row that was still there would be replayed, and could undo this write.
+                if not await queue.changes.until(lambda: not queue.ledger.count(State.TO_ARCHIVE), sender.timeout):
+                    raise JournalError("the archive has not taken the writes before it")
+                await queue.database.settle()
             except (Failure, JournalError) as failure:
                 raise Cut(f"Cortex took it, but it could not be saved: {failure}") from failure
         return answer
@@ -175,7 +198,7 @@ class WriteOperation(_Ordered):
             self._limits.check()
             await self._queue.put_on_disk(write)
         if self._state not in UNACKNOWLEDGED:  # It was in doubt, and has been found meanwhile.
-            await self._on_disk()
+            await self._queue.database.settle_if_possible()
             return first_answer(self.route, self.request, write.id)
         self._limits.check(already_on_disk=True)
         self._queue.enqueue(write, deaths)
@@ -184,11 +207,7 @@ class WriteOperation(_Ordered):
     async def give_up(self) -> None:
         if self._state in UNACKNOWLEDGED and self._state is not State.ARRIVED:
             self._queue.drop([self._write.seq])
-            await self._on_disk()
-
-    async def _on_disk(self) -> None:
-        with suppress(JournalError):  # The note is kept until the disk takes it, and the answer is true either way.
-            await self._queue.database.settle()
+            await self._queue.database.settle_if_possible()
 
 
 class RememberOperation(WriteOperation):
@@ -208,5 +227,5 @@ class RememberOperation(WriteOperation):
 
     async def answered(self, answer: Answer, pool: Pool) -> Answer:
         await super().answered(answer, pool)
-        await self._on_disk()
+        await self._queue.database.settle_if_possible()
         return answer

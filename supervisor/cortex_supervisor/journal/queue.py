@@ -8,15 +8,14 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import structlog
 
 from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer, Request
 from cortex_supervisor.cortex.routes import Store
-from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.order import Claims
 from cortex_supervisor.journal.states import IN_QUEUE, Event, Ledger, State
@@ -34,6 +33,7 @@ PAGE_BYTES = BODY_LIMIT - 64
 
 class WriteQueue(ABC):
     store: Store
+    may_be_overtaken = True
 
     def __init__(self, database: Database, changes: Changes) -> None:
         self.database = database
@@ -47,6 +47,10 @@ class WriteQueue(ABC):
         self.wakings = 0
         self.last_resent = 0
         """The latest write that a Cortex took and may have lost."""
+        self.news: set[int] = set()
+        """Writes that have been acknowledged or withdrawn since the archive last heard."""
+        self.unsaved_news: set[int] = set()
+        """The same, for those that Cortex has taken and is about to save."""
         self._clients: dict[int, Write] = {}
         self._in_flight = Claims()
         self._late = Claims()
@@ -54,9 +58,8 @@ class WriteQueue(ABC):
         for state, on_disk, marked in (
             (State.QUEUED, "pending", False),
             (State.QUEUED_IN_DOUBT, "pending", True),
-            (State.DELIVERED, "delivered", False),
-            (State.QUEUED_IN_DOUBT, "delivered", True),
-            (State.REJECTED, "rejected", False),
+            (State.TO_ARCHIVE, "delivered", None),
+            (State.REJECTED, "rejected", None),
         ):
             self.ledger.restore(state, database.seqs_at_start(self.store, on_disk, marked=marked))
 
@@ -64,13 +67,8 @@ class WriteQueue(ABC):
     def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
         """Cortex took them."""
 
-    @abstractmethod
-    async def recover(self, pool: Pool) -> int:
-        """Queues what this Cortex lacks, and says how many writes that was."""
-
-    @abstractmethod
-    async def tend(self, pool: Pool) -> None:
-        """Removes rows that are no longer needed, for as long as this Cortex lives."""
+    async def tend(self, pool: Pool) -> None:  # noqa: B027
+        """Upkeep, for as long as this Cortex lives."""
 
     async def prepare(self, page: Sequence[Write]) -> None:  # noqa: B027
         """These are about to be replayed."""
@@ -99,6 +97,7 @@ class WriteQueue(ABC):
 
     def enqueue(self, write: Write, deaths: int) -> None:
         self.ledger.apply(Event.QUEUE, [write.seq])
+        self.news.add(write.seq)
         if deaths:
             self.record_of(write.seq).deaths = deaths
         self.wake()
@@ -115,8 +114,7 @@ class WriteQueue(ABC):
 
     async def load(self, seqs: Sequence[int]) -> list[Write]:
         """A page: the first of these queued writes."""
-        with suppress(JournalError):  # Triples can be delivered from a full disk.
-            await self.database.settle()
+        await self.database.settle_if_possible()  # Triples can be delivered from a full disk.
         page = await self.database.load(seqs := seqs[:PAGE_WRITES], PAGE_BYTES)
         if not page and (missing := [seq for seq in seqs if self.is_queued(seq)]):
             self.database.check_writable()  # Their rows may be among the notes that the disk has not taken.
@@ -164,6 +162,7 @@ class WriteQueue(ABC):
         if self.is_queued(write.seq):  # It may have been dropped while in flight.
             self.ledger.apply(Event.REJECT, [write.seq])
             self.database.set_rejected(write.seq, why)
+            self.news.add(write.seq)
             log.warning("rejected a queued write", write=write.seq, route=write.route.path, error=why)
 
     def retry(self, seq: int) -> None:
@@ -171,20 +170,45 @@ class WriteQueue(ABC):
         self.ledger.apply(Event.DROP, [seq])
         self.ledger.restore(State.QUEUED, [new_seq := self.database.take_seq()])
         self.database.renumber(seq, new_seq)
+        self.news.add(new_seq)
 
     def drop(self, seqs: Collection[int]) -> None:
-        self._remove(Event.DROP, seqs)
-
-    def _remove(self, event: Event, seqs: Collection[int]) -> None:
         if seqs:
-            self.ledger.apply(event, seqs)
+            self.news.update([seq for seq in seqs if self.is_queued(seq)])
+            self.ledger.apply(Event.DROP, seqs)
             self.database.remove(seqs)
+
+    # Handing over to the archive.
+
+    @contextmanager
+    def taking_news(self, unsaved_too: bool) -> Iterator[list[int]]:
+        """It is news again if the archive fails to take it in."""
+        news, self.news = self.news, set()
+        if unsaved_too:
+            news, self.unsaved_news = news | self.unsaved_news, set()
+        try:
+            yield sorted(news)
+        except BaseException:
+            self.news |= news
+            raise
+
+    def archived(self, writes: Sequence[Write]) -> None:
+        seqs = [write.seq for write in writes]
+        self.ledger.apply(Event.ARCHIVE, seqs)
+        self.database.remove(seqs)
+        self.changes.notify()
 
     def _deliver(self, writes: Sequence[Write]) -> list[int]:
         """Those that were still wanted. A person may have dropped the others in flight."""
         seqs = [write.seq for write in writes if self.ledger.allows(Event.DELIVER, write.seq)]
+        self.unsaved_news.update([seq for seq in seqs if not self.is_queued(seq)])
         self.ledger.apply(Event.DELIVER, seqs)
         return seqs
+
+    def _save(self, seqs: Collection[int]) -> None:
+        self.ledger.apply(Event.SAVE, seqs)
+        self.unsaved_news.difference_update(seqs)
+        self.changes.notify()
 
     def _runs_late(self, write: Write, pool: Pool, answer: "asyncio.Future[Answer]") -> None:
         def ended(_: object) -> None:

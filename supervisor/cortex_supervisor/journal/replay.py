@@ -6,7 +6,6 @@ it and not with Cortex.
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Literal, Protocol
@@ -101,8 +100,7 @@ class Replayer:
             at += len(creates) or 1
             self._batch_size = min(PAGE_WRITES, 2 * self._batch_size)
         self._queue.changes.notify()
-        with suppress(JournalError):
-            await self._queue.database.settle()  # Listings are about to show the new ids.
+        await self._queue.database.settle_if_possible()  # Listings are about to show the new ids.
         return 0.0
 
     async def _may_send(self, pool: Pool) -> bool:
@@ -162,7 +160,8 @@ class Replayer:
         """The head of the queue cannot go. Says how long to pause."""
         record, breaker = self._queue.record_of(head.seq), self._breakers[head.route.feature]
         was_refusing = breaker.refusing
-        if record.may_be_overtaken or was_refusing or self._queue.is_behind_a_late_write(head):
+        is_blocked = record.may_be_overtaken or was_refusing or self._queue.is_behind_a_late_write(head)
+        if is_blocked and self._queue.may_be_overtaken:
             moved = await self._overtake(head, pool, past_events=was_refusing and head.route.kind is Kind.EVENTS)
             # A breaker that has just opened clears the way for the other features, so they get a round at once.
             if moved or (breaker.refusing and not was_refusing):

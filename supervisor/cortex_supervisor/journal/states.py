@@ -24,6 +24,8 @@ class State(StrEnum):
     QUEUED_IN_DOUBT = auto()
     DELIVERED = auto()
     """Cortex took it, and may yet lose it."""
+    TO_ARCHIVE = auto()
+    """It needs nothing more from Cortex, and its row stays until the archive has synced it."""
     REJECTED = auto()
     """Cortex refuses it. It is kept until a person decides."""
     GONE = auto()
@@ -41,7 +43,8 @@ class Event(StrEnum):
     LOSE = auto()
     """Cortex has restarted, and may not have it."""
     SAVE = auto()
-    """It is safe without its row."""
+    """Cortex has saved it, or the archive is to stand in for that."""
+    ARCHIVE = auto()
     REJECT = auto()
     DROP = auto()
     """Its client gets an error, or a person has discarded it."""
@@ -55,7 +58,8 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     _S.STORED_IN_DOUBT: {_E.CLEAR: _S.STORED, _E.QUEUE: _S.QUEUED_IN_DOUBT, _E.DELIVER: _S.DELIVERED, _E.DROP: _S.GONE},
     _S.QUEUED: {_E.DOUBT: _S.QUEUED_IN_DOUBT, _E.DELIVER: _S.DELIVERED, _E.REJECT: _S.REJECTED, _E.DROP: _S.GONE},
     _S.QUEUED_IN_DOUBT: {_E.CLEAR: _S.QUEUED, _E.DELIVER: _S.DELIVERED, _E.REJECT: _S.REJECTED, _E.DROP: _S.GONE},
-    _S.DELIVERED: {_E.LOSE: _S.QUEUED, _E.SAVE: _S.GONE},
+    _S.DELIVERED: {_E.LOSE: _S.QUEUED, _E.SAVE: _S.TO_ARCHIVE},
+    _S.TO_ARCHIVE: {_E.ARCHIVE: _S.GONE},
     _S.REJECTED: {_E.DROP: _S.GONE},
 }
 

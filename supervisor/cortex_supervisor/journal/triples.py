@@ -1,17 +1,20 @@
-"""The queue for triples and events. A row goes once a flush that was sent after its answer has answered."""
+"""The queue for triples and events. A write is saved once a flush that was sent after its answer has answered."""
 
 import asyncio
 from collections.abc import Sequence
 
 import structlog
 
+from cortex_supervisor.cortex.outcomes import blames_storage
 from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.cortex.sled import Syncer
 from cortex_supervisor.journal.database import Database
 from cortex_supervisor.journal.queue import WriteQueue
-from cortex_supervisor.journal.states import Event, State
+from cortex_supervisor.journal.states import UNACKNOWLEDGED, Event, State
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.settings.current import Current
-from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.upstream.connection import Cut, Failure
+from cortex_supervisor.upstream.graph import read_tips
 from cortex_supervisor.upstream.pool import Pool
 from cortex_supervisor.waiting import Changes
 
@@ -24,32 +27,63 @@ ONE_LANE_FLUSH_SECONDS = 10.0
 class TripleQueue(WriteQueue):
     store = Store.TRIPLES
 
-    def __init__(self, database: Database, changes: Changes, current: Current) -> None:
+    def __init__(self, database: Database, changes: Changes, current: Current, syncer: Syncer) -> None:
         super().__init__(database, changes)
         self.flush_error: str | None = None
         self.to_resend = 0
+        self.is_verified = False
+        """The present graph is known to match the archive, so its tips are worth noting."""
+        self.saved_tips: list[str] | None = None
+        """Of the last flush, until the archive has noted them."""
         self._current = current
+        self._syncer = syncer
         self._flushing = asyncio.Lock()
+        self._wants_flush = False
+
+    @property
+    def unknown_effects(self) -> int:
+        """How many writes there have ever been whose effect only Cortex knows."""
+        return self.database.counters["unknown_effects"]
+
+    def note_unknown_effect(self) -> None:
+        self.database.set_counter("unknown_effects", self.unknown_effects + 1)
+        self.changes.notify()
+
+    def set_verified(self, *, tips_are_new: bool) -> None:
+        self.is_verified = True
+        self._wants_flush |= tips_are_new
+        self.changes.notify()
+
+    def forget_tips(self, noted: list[str] | None) -> None:
+        if self.saved_tips is noted:
+            self.saved_tips = None
+
+    def take_resent(self) -> int:
+        resent, self.to_resend = self.to_resend, 0
+        return resent
+
+    async def ids_of_clients(self) -> set[str]:
+        """The triples of the writes that may have been sent, and are not acknowledged."""
+        sent = [write for seq, write in self._clients.items() if self.ledger[seq] in UNACKNOWLEDGED[1:]]
+        return await asyncio.to_thread(lambda: set().union(*(write.triple_ids() for write in sent))) if sent else set()
 
     def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
         seqs = self._deliver(writes)
         if not pool.recoverable:
-            self._remove(Event.SAVE, seqs)
+            self._save(seqs)
         elif pool.closed.is_set():  # Its answer was the last thing that Cortex said.
             self._lose(seqs)
 
     def detach(self) -> None:
         super().detach()
         self._lose(self.ledger.having(State.DELIVERED))
-        self.flush_error = None
-
-    async def recover(self, pool: Pool) -> int:
-        resent, self.to_resend = self.to_resend, 0
-        return resent
+        self.flush_error, self.is_verified = None, False
 
     async def tend(self, pool: Pool) -> None:
         while True:
-            await self.changes.until(lambda: self.ledger.count(State.DELIVERED) or self.flush_error)
+            await self.changes.until(
+                lambda: self.ledger.count(State.DELIVERED) or self.flush_error or self._wants_flush
+            )
             pause = self._current.settings.supervisor.journal.flush_ms / 1000
             await asyncio.sleep(pause if pool.lanes.count > 1 else max(pause, ONE_LANE_FLUSH_SECONDS))
             try:
@@ -57,17 +91,27 @@ class TripleQueue(WriteQueue):
             except Failure as failure:
                 if not await pool.is_dead():
                     self.flush_error = str(failure)
+                    pool.storage_failures[self.store] += blames_storage(self.flush_error)
                     log.warning("cannot flush", error=self.flush_error)
 
     async def flush(self, pool: Pool, timeout: float | None = None) -> None:
         async with self._flushing:
-            covered = self.ledger.having(State.DELIVERED)
+            covered, self._wants_flush = self.ledger.having(State.DELIVERED), False
+            # Before the flush, or they could name an action that a kill will lose.
+            tips = await read_tips(pool, timeout) if self.is_verified else None
             await pool.ask("POST", "flush", timeout=timeout)
+            try:
+                await asyncio.to_thread(self._syncer.sync)
+            except OSError as error:
+                raise Cut(f"its files cannot be synced ({error})") from error
             self.flush_error = None
             if not pool.closed.is_set():
-                self._remove(Event.SAVE, covered)
+                self.saved_tips = tips if tips is not None else self.saved_tips
+                self._save(covered)
 
     def _lose(self, seqs: list[int]) -> None:
         self.ledger.apply(Event.LOSE, seqs)
+        self.news.update(self.unsaved_news.intersection(seqs))
+        self.unsaved_news.difference_update(seqs)
         self.last_resent = max([self.last_resent, *seqs])
         self.to_resend += len(seqs)

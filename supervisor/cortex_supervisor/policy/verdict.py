@@ -75,13 +75,16 @@ class Facts:
     damaged_journals: Sequence[str] = ()
     lost_snapshots: Sequence[str] = ()
     memory_full: bool = False
+    memory_nearly_full: bool = False
+    archive_error: str | None = None
+    repairing: bool = False
 
 
 _MEANWHILE = "Meanwhile reads get empty answers and writes are queued."
 
 
 def judge(facts: Facts) -> Verdict:
-    reasons = [*_cortex(facts), *_journal(facts), *_features(facts), *_checks(facts)]
+    reasons = [*_cortex(facts), *_journal(facts), *_archive(facts), *_features(facts), *_checks(facts)]
     reasons.sort(key=lambda reason: reason.severity is not Status.UNHEALTHY)
     return Verdict(reasons[0].severity if reasons else Status.HEALTHY, reasons)
 
@@ -122,8 +125,8 @@ def _journal(facts: Facts) -> Iterator[Reason]:
     for path in facts.damaged_journals:
         yield Reason(
             "journal_damaged",
-            f"A damaged journal was set aside as {path}, and its writes were not delivered. New writes are safe. "
-            "Remove it to clear this.",
+            f"A damaged journal was set aside as {path}, so writes that had not reached the archive may be lost. "
+            "New writes are safe. Remove it to clear this.",
         )
     for path in facts.lost_snapshots:
         yield Reason(
@@ -137,8 +140,22 @@ def _journal(facts: Facts) -> Iterator[Reason]:
         yield Reason("writes_pending", f"Writes waiting on disk for Cortex: {facts.pending:,}.")
     if facts.rejected:
         yield Reason("writes_rejected", f"Queued writes that Cortex refused: {facts.rejected:,}. See `queue list`.")
+
+
+def _archive(facts: Facts) -> Iterator[Reason]:
+    if facts.archive_error and not facts.journal_error:
+        message = f"The archive cannot be written ({facts.archive_error}). Writes stay in the journal meanwhile."
+        yield Reason("archive_unwritable", message)
+    if facts.repairing:
+        yield Reason(
+            "archive_repairing", "Cortex has lost triples, which are being put back. Requests wait, then fall back."
+        )
+    more_room = "Raise supervisor.memories and restart, or forget some."
     if facts.memory_full:
-        yield Reason("memory_full", "Cortex's memory is full, so each new memory evicts an old one. Forget some.")
+        message = "Cortex's memory is full, so each new memory evicts another, which only the archive then holds."
+        yield Reason("memory_full", f"{message} {more_room}")
+    if facts.memory_nearly_full:
+        yield Reason("memory_nearly_full", f"Cortex's memory is over 80 % full. Nothing is evicted yet. {more_room}")
 
 
 def _features(facts: Facts) -> Iterator[Reason]:

@@ -19,6 +19,8 @@ from cortex_supervisor.upstream.pool import Pool, Sender
 
 log = structlog.get_logger()
 
+_BEHIND = "earlier writes have not reached it yet"
+
 
 class Forwarder:
     def __init__(self, view: View, breakers: Breakers, traffic: Traffic) -> None:
@@ -37,6 +39,7 @@ class Forwarder:
             if (permit := breaker.admit()) is None:
                 call.problem = f"the {operation.route.feature} breaker is open"
                 return None
+            is_early = not operation.is_turn()
             result = await self._attempt(call, pool, breaker, permit)
             if result.outcome is Outcome.TOO_LARGE:
                 await operation.give_up()
@@ -44,6 +47,9 @@ class Forwarder:
                     502, "ANSWER_TOO_LARGE", f"{result.problem}. Ask for less, or raise limits.answerBytes."
                 )
             if result.answer and result.outcome is Outcome.ANSWERED:
+                if result.answer.status == 404 and is_early and "{id}" in operation.route.path:
+                    call.problem = _BEHIND  # What it asks for may be among them.
+                    return None
                 answer = _as_if_first(call, result.answer) if call.retries.may_have_arrived else result.answer
                 return await operation.answered(answer, pool)
             if (pause := _pause_after(result, call, pool)) is None or breaker.refusing or call.client.has_left():
@@ -70,7 +76,7 @@ class Forwarder:
             return None
         if operation.is_turn() or (operation.may_go_early and not call.wants_the_truth):
             return pool
-        call.problem = "earlier writes have not reached it yet"
+        call.problem = _BEHIND
         return None
 
     async def _attempt(self, call: Call, pool: Pool, breaker: Breaker, permit: int) -> Attempt:

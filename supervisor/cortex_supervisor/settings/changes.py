@@ -18,7 +18,14 @@ AT_DAEMON_START = (
     "supervisor.lanes",
     "supervisor.log.format",
 )
-AT_SPAWN = ("cortex.binaryPath", "cortex.p2p", "cortex.strictVersionCheck", "supervisor.extraArgs", "supervisor.env")
+AT_SPAWN = (
+    "cortex.binaryPath",
+    "cortex.p2p",
+    "cortex.strictVersionCheck",
+    "supervisor.extraArgs",
+    "supervisor.env",
+    "supervisor.memories",
+)
 
 Model = TypeVar("Model", bound=BaseModel)
 

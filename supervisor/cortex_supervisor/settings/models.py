@@ -158,7 +158,19 @@ class Journal(Section):
     max_bytes: Positive = 1024 * MIB
     """The size of the journal's file. Past it, a write gets 507."""
     flush_ms: Positive = 1000
-    """How soon Cortex is asked to save delivered triples, so that their rows can go."""
+    """How soon Cortex is asked to save delivered triples, so that they can move to the archive."""
+
+
+class Archive(Section):
+    keep_days: Positive = 30
+    """How long the archive remembers what has been deleted."""
+
+
+class Memories(Section):
+    max_entries: Positive = 100_000
+    """How many memories Cortex holds before it evicts some."""
+    max_bytes: Positive = 256 * MIB
+    """How large they may be in all, as Cortex counts it: their text, and about 200 bytes each."""
 
 
 class Update(Section):
@@ -210,6 +222,8 @@ class Supervisor(Section):
     """Canaries for things that Cortex's clients depend on. They change the verdict and nothing else."""
     limits: Limits = Limits()
     journal: Journal = Journal()
+    archive: Archive = Archive()
+    memories: Memories = Memories()
     update: Update = Update()
     log: Log = Log()
 

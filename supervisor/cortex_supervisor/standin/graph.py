@@ -5,6 +5,7 @@ from typing import Any
 from cortex_supervisor.cortex.bodies import parse_batch, parse_triple, shapes
 from cortex_supervisor.cortex.bodies.shapes import optional, record, text
 from cortex_supervisor.cortex.triples import Triple, Value
+from cortex_supervisor.standin.history import ACTION, History
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer, error, not_found
 from cortex_supervisor.standin.output import now
 from cortex_supervisor.standin.table import Table
@@ -17,7 +18,8 @@ _MAX_MATCHES = 10_000
 class Graph:
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.actions = 1  # the length of the history, which starts with a genesis action
+        self.history = History(table)
+        self.rows = {key: row for key, row in table.rows.items() if not key.startswith(ACTION)}
 
     def routes(self) -> Routes:
         return {
@@ -36,7 +38,7 @@ class Graph:
     ) -> dict[str, Triple]:
         return {
             key: Triple(*row[:3])
-            for key, row in self.table.rows.items()
+            for key, row in self.rows.items()
             if subject in (None, row[0])
             and predicate in (None, row[1])
             and (object is None or repr(object) == repr(row[2]))
@@ -44,21 +46,26 @@ class Graph:
 
     def insert(self, triples: list[Triple]) -> int:
         """Returns how many were new."""
-        before, created_at = len(self.table.rows), now()
+        before, created_at = len(self.rows), now()
         for triple in triples:
-            if (key := triple.id()) not in self.table.rows:
-                self.table.put(key, [*triple, created_at])
-        self.actions += 1
-        return len(self.table.rows) - before
+            if (key := triple.id()) not in self.rows:
+                self.rows[key] = [*triple, created_at]
+                self.table.put(key, self.rows[key])
+        self.history.add("triple:create", [triple.id() for triple in triples])
+        return len(self.rows) - before
+
+    def remove(self, key: str) -> None:
+        del self.rows[key]
+        self.table.remove(key)
 
     def _shown(self, key: str) -> dict[str, object]:
-        *triple, created_at = self.table.rows[key]
+        *triple, created_at = self.rows[key]
         return Triple(*triple).echo(created_at)
 
     def _create(self, request: Request) -> Response:
         triple = parse_triple(*request.content())
         key = triple.id()
-        if key in self.table.rows:
+        if key in self.rows:
             return error(500, "GRAPH_ERROR", f"Graph error: duplicate: triple {key[:16]} already exists")
         self.insert([triple])
         return answer(self._shown(key), 201)
@@ -79,14 +86,14 @@ class Graph:
 
     def _get(self, request: Request) -> Response:
         key = request.hex_id("triple")
-        return answer(self._shown(key)) if key in self.table.rows else not_found(f"Triple {request.id}")
+        return answer(self._shown(key)) if key in self.rows else not_found(f"Triple {request.id}")
 
     def _delete(self, request: Request) -> Response:
         key = request.hex_id("triple")
-        if key not in self.table.rows:
+        if key not in self.rows:
             return not_found(f"Triple {request.id}")
-        self.table.remove(key)
-        self.actions += 1
+        self.remove(key)
+        self.history.add("triple:delete", [key])
         return Response(204)
 
     def _query(self, request: Request) -> Response:

@@ -1,20 +1,14 @@
 """Short-term memory and its routes. Long-term memory stays empty, as it does for anything written over HTTP."""
 
 import os
-import struct
 import time
-from typing import Any
 
 from cortex_supervisor.cortex.bodies import MEMORY, shapes
 from cortex_supervisor.cortex.bodies.hazards import F32_OVERFLOW
 from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
+from cortex_supervisor.cortex.memories import Entry, size_of, snapshot_entry
+from cortex_supervisor.cortex.snapshot import DEFAULT_CONFIG
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer, compact
-
-Entry = dict[str, Any]
-
-MAX_ENTRIES = 500
-MAX_BYTES = 1024 * 1024
-_ENTRY_OVERHEAD = 192
 
 _FILTERS = {"text": text, "entry_type": text, "min_importance": shapes.number, "limit": shapes.count}
 _OPTIONAL = {name: optional(shape) for name, shape in _FILTERS.items()}
@@ -25,7 +19,8 @@ _SEARCH = record({"embedding": shapes.vector, "k": shapes.count})
 class Memory:
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
-        self._sizes: dict[str, int] = {}
+        self.config = DEFAULT_CONFIG
+        self._bytes = 0
 
     def routes(self) -> Routes:
         return {
@@ -39,39 +34,21 @@ class Memory:
 
     def store(self, entry: Entry) -> None:
         """Makes room first, so the new entry always stays. Ids are random, so the lowest is an arbitrary victim."""
-        texts = "".join([entry["entry_type"], *entry["tags"]]).encode()
-        size = _ENTRY_OVERHEAD + len(texts) + len(compact(entry["data"])) + 4 * len(entry["embedding"] or ())
-        while self.entries and (len(self.entries) >= MAX_ENTRIES or sum(self._sizes.values()) + size > MAX_BYTES):
+        limits, size = self.config["stm"], size_of(entry)
+        while self.entries and (
+            len(self.entries) >= limits["max_entries"] or self._bytes + size > limits["max_memory_bytes"]
+        ):
             self._remove(min(self.entries))
         self.entries[entry["id"]] = entry
-        self._sizes[entry["id"]] = size
+        self._bytes += size
 
     def _remove(self, key: str) -> None:
-        self.entries.pop(key, None)
-        self._sizes.pop(key, None)
+        if entry := self.entries.pop(key, None):
+            self._bytes -= size_of(entry)
 
     def _remember(self, request: Request) -> Response:
-        given = request.read(MEMORY)
-        key, microseconds = os.urandom(32).hex(), time.time_ns() // 1000
-        metadata = {
-            "created_at": microseconds,
-            "last_accessed": microseconds,
-            "access_count": 0,
-            "importance": _as_f32(given["importance"]),
-            "attention": 1.0,
-            "consolidated": False,
-            "source": "unknown",
-        }
-        self.store(
-            {
-                "id": key,
-                "entry_type": given["entry_type"],
-                "data": given["data"],
-                "metadata": metadata,
-                "tags": [tag.lower().strip() for tag in given["tags"]],
-                "embedding": given["embedding"] and [_as_f32(value) for value in given["embedding"]],
-            }
-        )
+        key = os.urandom(32).hex()
+        self.store({"id": key} | snapshot_entry(request.read(MEMORY), time.time()))
         return answer({"id": key}, 201)
 
     def _recall(self, request: Request) -> Response:
@@ -92,10 +69,10 @@ class Memory:
         return answer(
             {
                 "stm_count": len(self.entries),
-                "stm_capacity": MAX_ENTRIES,
+                "stm_capacity": self.config["stm"]["max_entries"],
                 "ltm_entity_count": 0,
                 "ltm_link_count": 0,
-                "total_memory_bytes": sum(self._sizes.values()),
+                "total_memory_bytes": self._bytes,
             }
         )
 
@@ -125,13 +102,3 @@ def _recalled(entry: Entry, wanted: str) -> Entry:
         "last_accessed": str(metadata["last_accessed"]),
         "access_count": metadata["access_count"],
     }
-
-
-def _as_f32(value: float) -> float | None:
-    """The shortest decimal for the nearest 32-bit float. Infinity is written as null."""
-    if abs(value) >= F32_OVERFLOW:
-        return None
-    bits = struct.pack("f", value)
-    (exact,) = struct.unpack("f", bits)
-    candidates = (float(f"{exact:.{digits}g}") for digits in range(6, 10))
-    return next(short for short in candidates if abs(short) < F32_OVERFLOW and struct.pack("f", short) == bits)

@@ -6,17 +6,16 @@ from typing import Any
 
 from cortex_supervisor.cortex.bodies import InvalidBody, shapes
 from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
+from cortex_supervisor.cortex.routes import PROOF_TYPES
 from cortex_supervisor.standin.memory import Memory
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer, compact, not_found
 from cortex_supervisor.standin.output import now
 from cortex_supervisor.standin.table import Table
 
-_TYPES = ("schnorr", "equality", "membership", "nonmembership", "range", "hashopening", "knowledge")
-
 
 def _proof_type(node: object, depth: int) -> str:
-    if (name := text(node)) not in _TYPES:
-        raise InvalidBody(422, "INVALID_SHAPE", f"proof_type must be one of {', '.join(_TYPES)}")
+    if (name := text(node)) not in PROOF_TYPES:
+        raise InvalidBody(422, "INVALID_SHAPE", f"proof_type must be one of {', '.join(PROOF_TYPES)}")
     return name
 
 

@@ -1,6 +1,5 @@
 """Everything that the stand-in stores, and the routes too small for a file of their own."""
 
-import os
 import uuid
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from cortex_supervisor.standin.graph import Graph
 from cortex_supervisor.standin.memory import Memory
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer
 from cortex_supervisor.standin.options import variable, version
-from cortex_supervisor.standin.output import now
+from cortex_supervisor.standin.output import log, now
 from cortex_supervisor.standin.proofs import Proofs
 from cortex_supervisor.standin.table import Table
 
@@ -24,15 +23,18 @@ class Service:
     def __init__(self, database: Path | None) -> None:
         self._folder = database and database.parent
         self._graph = Graph(Table(database))
-        self._proofs = Table(self._folder and self._folder / "proofs.sled")
+        try:
+            self._proofs = Table(self._folder and self._folder / "proofs.sled")
+        except OSError as problem:
+            log(f"Failed to open Sled ProofStore: {problem}. Falling back to in-memory.", "WARN")
+            self._proofs = Table(None)
         self._memory = Memory()
         self._sandboxes: dict[str, str] = {}
         if variable("FORGET") == "triples":
             self._remove_subjects("")
             self.save_tables()
         if self._folder and variable("FORGET") != "memories":
-            for entry in snapshot.load(self._folder):
-                self._memory.store(entry)
+            snapshot.load(self._folder, self._memory)
 
     def routes(self) -> Routes:
         return {
@@ -42,12 +44,12 @@ class Service:
             "POST /api/v1/skills/sandbox": self._create_sandbox,
             "DELETE /api/v1/skills/sandbox/{id}": self._delete_sandbox,
             "POST /api/v1/dag/actions": self._add_action,
-            "GET /api/v1/dag/stats": self._history_stats,
             "GET /api/v1/p2p/status": _no_p2p,
             "GET /api/v1/p2p/peers": _no_p2p,
             "POST /api/v1/p2p/peers": _no_p2p,
             "DELETE /api/v1/p2p/peers/{id}": _no_p2p,
             **self._graph.routes(),
+            **self._graph.history.routes(),
             **sparql.routes(self._graph),
             **Events(self._graph).routes(),
             **self._memory.routes(),
@@ -61,17 +63,17 @@ class Service:
     def save_everything(self) -> None:
         self.save_tables()
         if self._folder:
-            snapshot.save(self._folder, list(self._memory.entries.values()))
+            snapshot.save(self._folder, self._memory)
 
     def _health(self, _: Request) -> Response:
         components = {
-            "graph": {"status": "healthy", "message": f"{len(self._graph.table.rows)} triples"},
+            "graph": {"status": "healthy", "message": f"{len(self._graph.rows)} triples"},
             "logic": {"status": "healthy", "message": "0 rules evaluated"},
         }
         return answer({"status": "healthy", "components": components})
 
     def _stats(self, _: Request) -> Response:
-        rows = self._graph.table.rows.values()
+        rows = self._graph.rows.values()
         graph = {"triple_count": len(rows)}
         for index, part in enumerate(("subject", "predicate", "object")):
             graph[f"{part}_count"] = len({repr(row[index]) for row in rows})
@@ -95,17 +97,13 @@ class Service:
     def _remove_subjects(self, prefix: str) -> int:
         keys = [key for key, triple in self._graph.find().items() if triple.subject.startswith(prefix)]
         for key in keys:
-            self._graph.table.remove(key)
+            self._graph.remove(key)
         return len(keys)
 
     def _add_action(self, request: Request) -> Response:
         request.read(_ACTION)
-        action = {"hash": os.urandom(32).hex(), "seq": self._graph.actions, "timestamp": now(), "signed": False}
-        self._graph.actions += 1
-        return answer(action, 201)
-
-    def _history_stats(self, _: Request) -> Response:
-        return answer({"action_count": self._graph.actions, "tip_count": 1, "signing_public_key": "0" * 64})
+        action = self._graph.history.add("custom")
+        return answer({"hash": action["hash"], "seq": action["seq"], "timestamp": now(), "signed": False}, 201)
 
 
 def _no_p2p(request: Request) -> Response:

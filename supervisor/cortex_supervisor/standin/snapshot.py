@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cortex_supervisor.cortex.bodies import InvalidBody, shapes
 from cortex_supervisor.cortex.bodies.shapes import anything, count, list_of, number, optional, record, text
-from cortex_supervisor.standin.memory import MAX_BYTES, MAX_ENTRIES, Entry
+from cortex_supervisor.standin.memory import Memory
 from cortex_supervisor.standin.messages import compact
 from cortex_supervisor.standin.output import log
 
@@ -22,31 +22,32 @@ _ENTRY = record(
     },
     embedding=None,
 )
-_SNAPSHOT = record({"stm_entries": list_of(_ENTRY), "ltm_entries": list_of(_ENTRY), "config": record({})})
-_CONFIG = {"stm": {"max_entries": MAX_ENTRIES, "max_memory_bytes": MAX_BYTES}, "ltm": {}, "consolidation": {}}
+_SNAPSHOT = record({"stm_entries": list_of(_ENTRY), "ltm_entries": list_of(_ENTRY), "config": anything})
 
 
-def load(folder: Path) -> list[Entry]:
+def load(folder: Path, memory: Memory) -> None:
     path = folder / "ineru.snapshot"
     if not path.exists():
-        return []
+        return
     found = {name: (folder / name).read_text().strip() for name in _EMBEDDER if (folder / name).exists()}
     if {"embedder.dims": "64"} | found != _EMBEDDER:
         log("Embedder changed: starting with no memories", "WARN")
-        return []
+        return
     try:
-        entries: list[Entry] = shapes.read(_SNAPSHOT, "application/json", path.read_bytes())["stm_entries"]
+        snapshot = shapes.read(_SNAPSHOT, "application/json", path.read_bytes())
     except (OSError, InvalidBody) as problem:
         log(f"Failed to load Ineru snapshot: {problem}. Starting fresh.", "WARN")
-        return []
+        return
     log(f"Loaded Ineru snapshot from {path}")
-    return entries
+    memory.config = snapshot["config"]
+    for entry in snapshot["stm_entries"]:
+        memory.store(entry)
 
 
-def save(folder: Path, entries: list[Entry]) -> None:
-    path = folder / "ineru.snapshot"
+def save(folder: Path, memory: Memory) -> None:
+    path, entries = folder / "ineru.snapshot", list(memory.entries.values())
     try:
-        path.write_bytes(compact({"stm_entries": entries, "ltm_entries": [], "config": _CONFIG}, sort_keys=True))
+        path.write_bytes(compact({"stm_entries": entries, "ltm_entries": [], "config": memory.config}, sort_keys=True))
         for name, content in _EMBEDDER.items():
             (folder / f"{name}.tmp").write_text(content)
             (folder / f"{name}.tmp").replace(folder / name)

@@ -15,6 +15,7 @@ import structlog
 
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import has_room
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.orphan import stop_orphan
@@ -29,6 +30,7 @@ from cortex_supervisor.supervise.updater import Moved, Updater
 from cortex_supervisor.update.binaries import Swaps
 from cortex_supervisor.update.plan import Plan
 from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.upstream.pool import Pool
 from cortex_supervisor.waiting import cancel, in_thread
 
 log = structlog.get_logger()
@@ -41,7 +43,9 @@ START_PATIENCE = 10.0
 """How long an update waits for a starting Cortex, whose contents it would like to verify against."""
 LONGEST_UPDATE = 600.0
 DISK_RETRY_SECONDS = 5.0
-_CAUSES = ("crash", "hang", "unhealthy", "start_failed", "request", "update")
+STORAGE_FAILURES = 3
+_CANNOT_STORE = "its storage keeps failing, though the disk has room"
+_CAUSES = ("crash", "hang", "unhealthy", "storage", "start_failed", "request", "update")
 
 
 class Lifecycle:
@@ -222,6 +226,7 @@ class Lifecycle:
             self._crashed("crash", str(pool.fault), child.exited.result())
         else:
             cause = "unhealthy" if runner.liveness.failures and not runner.liveness.is_silent else "hang"
+            cause = "storage" if pool.fault == _CANNOT_STORE else cause
             self._crashed(cause, str(pool.fault), Exit(None, None, f"was replaced: {pool.fault}", list(child.output)))
 
     async def _watch_health(self) -> None:
@@ -233,6 +238,7 @@ class Lifecycle:
             if pool.owned:
                 with suppress(OSError):
                     self._ownership.lock.take()
+                await self._watch_storage(pool)
             limit = self._current.settings.supervisor.health.failures
             if not liveness.failures:
                 budget.healthy()
@@ -247,6 +253,14 @@ class Lifecycle:
                 with suppress(Failure):
                     await runner.quiesce(Event.STOP, insist=False)
                 pool.close(f"it said unhealthy to {limit} probes in a row")
+
+    async def _watch_storage(self, pool: Pool) -> None:
+        """Once its disk has been full, Cortex fails every write until it is restarted, and says that it is healthy."""
+        for store, failures in list(pool.storage_failures.items()):
+            if failures >= STORAGE_FAILURES:
+                pool.storage_failures[store] = STORAGE_FAILURES - 1  # So that it has to fail again once there is room.
+                if await in_thread(has_room, self._layout.data):
+                    pool.close(_CANNOT_STORE)
 
     async def _watch_binary(self) -> None:
         while True:

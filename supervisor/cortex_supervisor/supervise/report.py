@@ -51,7 +51,10 @@ class Report:
                 flush_error=journal.triples.flush_error,
                 damaged_journals=self._set_aside("journal"),
                 lost_snapshots=self._set_aside(LOST),
-                memory_full=journal.memories.full,
+                memory_full=journal.memories.capacity.full,
+                memory_nearly_full=journal.memories.capacity.nearly_full,
+                archive_error=self.supervisor.archive.error,
+                repairing=bool(self.supervisor.archive.repairing),
             )
         )
 
@@ -81,6 +84,7 @@ class Report:
                 "bytes": journal.database.size,
                 "limit": self.current.settings.supervisor.journal.max_writes,
             },
+            "archive": self.supervisor.archive.status(),
             "checks": [result._asdict() for result in self.checks.results],
             "lanes": runner.pool.lanes.count if runner.pool else runner.lanes,
             "incidents": list(self.supervisor.incidents.recent),
@@ -104,7 +108,7 @@ class Report:
             "uptimeSeconds": runner.serving_since and round(time.monotonic() - runner.serving_since, 3),
             "memoryBytes": memory,
             "cpuSeconds": cpu,
-            "memoryFull": self.supervisor.journal.memories.full,
+            "memoryFull": self.supervisor.journal.memories.capacity.full,
             "lastExit": ended and ended._asdict(),
         }
 

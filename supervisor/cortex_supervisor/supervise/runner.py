@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,9 +10,12 @@ from pathlib import Path
 
 import structlog
 
-from cortex_supervisor.cortex import binary
+from cortex_supervisor.archive.keeper import Keeper
+from cortex_supervisor.cortex import binary, sled
+from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.secrets import child_secrets
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import set_aside
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
@@ -26,7 +30,7 @@ from cortex_supervisor.supervise.phases import Event, Phases
 from cortex_supervisor.supervise.snapshot_guard import SnapshotGuard, keep_what_was_saved
 from cortex_supervisor.update.binaries import Binaries
 from cortex_supervisor.upstream.connection import Failure
-from cortex_supervisor.upstream.contents import list_memories
+from cortex_supervisor.upstream.contents import read_memory_stats
 from cortex_supervisor.upstream.lanes import usable_lanes
 from cortex_supervisor.upstream.pool import ErrorAnswer, Pool
 from cortex_supervisor.waiting import in_thread
@@ -50,7 +54,14 @@ class Unfit(SupervisorError):
 
 class Runner:
     def __init__(
-        self, current: Current, layout: Layout, phases: Phases, journal: Journal, incidents: Incidents, logbook: Logbook
+        self,
+        current: Current,
+        layout: Layout,
+        phases: Phases,
+        journal: Journal,
+        keeper: Keeper,
+        incidents: Incidents,
+        logbook: Logbook,
     ) -> None:
         self.child: Child | None = None
         self.pool: Pool | None = None
@@ -64,6 +75,7 @@ class Runner:
         self._layout = layout
         self._phases = phases
         self._journal = journal
+        self._keeper = keeper
         self._incidents = incidents
         self._logbook = logbook
 
@@ -77,26 +89,47 @@ class Runner:
             raise Unfit(f"version {version} is older than {binary.MINIMUM}, and cortex.strictVersionCheck is on")
         return version
 
-    async def start(self, path: Path, *, mend_snapshot: bool = True) -> Pool:
-        """Spawns a child and verifies it. It gets no traffic until `serve`. Raises StartFailed or Unfit."""
+    async def start(self, path: Path, *, mend: bool = True) -> Pool:
+        """Spawns a child and verifies it. It gets no traffic until `serve`. Raises StartFailed or Unfit.
+
+        Without `mend`, data that it cannot load is taken to be the fault of the binary.
+        """
         version = await self.check_binary(path)
         if version is None or version != self.version:
             _warn_about(version, path)
         self.version = version
-        guard = SnapshotGuard(self._layout)
+        archive, layout = self._keeper.archive, self._layout
+        is_cluster = "--cluster" in self._current.settings.supervisor.extra_args
+        amendment = None if is_cluster else await self._keeper.before_spawn()
+        guard = SnapshotGuard(layout, amendment, all_archived=archive.is_filled(Store.MEMORIES))
+        mendable = {store for store in Store if mend and not is_cluster and archive.is_filled(store)}
         try:
             report = await in_thread(guard.prepare)
             while True:
                 if report:
                     self._incidents.record("snapshot", report, bad=True)
-                child, pool = self._spawn(path)
-                await self._until_healthy(child)
-                if await self._has_its_memories(guard, child, pool):
+                report, (child, pool) = None, self._spawn(path, layout.database)
+                try:
+                    await self._until_healthy(child)
+                except StartFailed as failure:
+                    if not (
+                        Store.TRIPLES in mendable
+                        and sled.blames_graph(failure.output)
+                        and await self._set_aside_if_damaged(path, layout.database)
+                    ):
+                        raise
+                    mendable.remove(Store.TRIPLES)
+                    continue
+                if Store.PROOFS in mendable and sled.blames_proofs(child.output):
+                    mendable.remove(Store.PROOFS)
+                    await self._set_aside_if_damaged(path, layout.proofs)
+                elif await self._has_its_memories(guard, child, pool):
                     return pool
-                if not mend_snapshot:
+                elif mend:
+                    await self.reap(kill_after=0)  # On SIGTERM it would overwrite the file.
+                    report = await in_thread(guard.try_another)
+                else:
                     raise StartFailed("did not load its memories", child.output)
-                await self.reap(kill_after=0)  # On SIGTERM it would overwrite the file.
-                report = await in_thread(guard.replace, "was not loaded by Cortex")
         except OSError as error:
             raise StartFailed(f"could not be started: {error}") from error
 
@@ -106,6 +139,7 @@ class Runner:
         self.version = None
         with suppress(Failure, KeyError, TypeError):
             self.version = binary.Version.parse((await pool.ask("GET", "stats")).fields()["server"]["version"])
+            _warn_about(self.version, "attached")
 
     def serve(self) -> None:
         assert self.pool
@@ -115,11 +149,16 @@ class Runner:
 
     async def stop(self, order: Event) -> None:
         """The one stop sequence."""
+        journal, pool = self._journal, None
         try:
-            await self.quiesce(order, insist=False)
+            pool = await self.quiesce(order, insist=False)
         except Failure as failure:
             log.warning("Cortex does not answer, so it is stopped without a flush", error=str(failure))
-        await self.reap()
+        is_whole = journal.triples.is_verified and journal.proofs.has_delivered(journal.database.next_seq)
+        is_saved = pool is not None and not journal.triples.flush_error
+        ended = await self.reap()
+        if order is Event.EXIT:
+            await self._keeper.after_last_stop(clean=is_whole and is_saved and ended is not None and ended.code == 0)
 
     async def quiesce(self, order: Event, *, insist: bool) -> Pool | None:
         """Holds new requests, lets the rest finish, drains the queue and has Cortex save it all.
@@ -171,13 +210,35 @@ class Runner:
         except ErrorAnswer as refusal:
             if insist:
                 raise
+            self._journal.triples.flush_error = str(refusal)
             log.warning("Cortex refuses to flush; its writes stay in the journal", error=str(refusal))
 
-    def _spawn(self, path: Path) -> tuple[Child, Pool]:
+    async def _set_aside_if_damaged(self, path: Path, store: Path) -> bool:
+        """Cortex blames this store. It is believed only if the same binary starts on an empty folder."""
+        await self.reap(kill_after=0)
+        folder = self._layout.trial_data
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            child, _ = self._spawn(path, folder / self._layout.database.name)
+            await self._until_healthy(child)
+        except StartFailed:
+            return False
+        finally:
+            await self.reap(kill_after=0)
+            shutil.rmtree(folder, ignore_errors=True)
+        if sled.blames_proofs(child.output):
+            return False
+        kept = await in_thread(set_aside, store, self._layout.set_aside)
+        message = f"Cortex could not open {store.name}, so it is rebuilt from the archive. It is kept in {kept}."
+        self._incidents.record("repair", message, bad=True)
+        return True
+
+    def _spawn(self, path: Path, database: Path) -> tuple[Child, Pool]:
         settings = self._current.settings
         secrets = child_secrets(self._current.secrets_dir, os.environ)
         self._logbook.conceal(secrets.values())
-        command = [str(path), *binary.arguments(settings, self._layout.database)]
+        command = [str(path), *binary.arguments(settings, database)]
         self.child = child = Child(command, binary.environment(settings, secrets, os.environ), self._logbook.mask)
         port = settings.supervisor.upstream_port
         record_child(self._layout, child.pid, port)
@@ -209,22 +270,24 @@ class Runner:
 
     async def _has_its_memories(self, guard: SnapshotGuard, child: Child, pool: Pool) -> bool:
         try:
-            listed = await list_memories(pool) if guard.given else []
+            held = (await read_memory_stats(pool)).held if guard.given else 0
         except Failure as failure:
             if await pool.is_dead():
                 raise StartFailed("stopped while starting", child.output) from failure
             log.warning("cannot tell whether Cortex loaded its memories", error=str(failure))
             return True
-        if loaded := guard.has_loaded(listed, child.output):
+        if loaded := guard.has_loaded(held, child.output):
             await in_thread(guard.confirm)
         return loaded
 
 
-def _warn_about(version: binary.Version | None, path: Path) -> None:
+def _warn_about(version: binary.Version | None, path: Path | str) -> None:
     if version is None:
         log.warning("cannot tell which version of Cortex this is", binary=str(path))
     elif fault := binary.known_fault(version):
         log.warning("this version of Cortex has a known fault", version=str(version), fault=fault)
+    elif version > binary.NEWEST_KNOWN:
+        log.warning("this version of Cortex is newer than we know", version=str(version), so=binary.UNKNOWN_ROUTES)
     elif version < binary.MINIMUM:
         log.warning(
             "this version of Cortex is older than Mayros needs", version=str(version), needs=str(binary.MINIMUM)

@@ -1,14 +1,16 @@
 """Sees to it that Cortex starts with its memories.
 
 Cortex overwrites its snapshot in place, and when it cannot load one it starts empty, says `healthy`, and overwrites
-that too. So we keep copies, judge each start by what Cortex lists, and go back through the copies until one loads.
+that too. So we keep copies, judge each start by what Cortex holds, and go back through the copies until one loads.
+Each is tried first as the archive amends it, and then as it is.
 Every method blocks on the disk.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from cortex_supervisor.archive.snapshot import Amendment
 from cortex_supervisor.cortex.snapshot import ENTRIES, FILES, Snapshot
 from cortex_supervisor.files import stamped
 from cortex_supervisor.layout import Layout
@@ -20,8 +22,11 @@ _COMPLAINTS = ("Failed to load Ineru snapshot", "Embedder changed")
 class SnapshotGuard:
     """For one start, which may take several children."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, amendment: Amendment | None, *, all_archived: bool) -> None:
         self.given: Snapshot | None = None
+        self._unamended: Snapshot | None = None
+        self._amendment = amendment
+        self._all_archived = all_archived and amendment is not None
         self._layout = layout
         self._others: list[Snapshot] = []
         self._set_aside: Path | None = None
@@ -40,15 +45,24 @@ class SnapshotGuard:
             self._give(self._others.pop(0))
         elif present or self._others:
             return self.replace("is cut short or unreadable" if present else "is missing")
+        else:
+            self._give(None)
         return None
 
-    def has_loaded(self, listed: Collection[object], output: Iterable[str]) -> bool:
+    def has_loaded(self, held: int, output: Iterable[str]) -> bool:
         """Cortex loads all of a snapshot or none."""
-        if listed or self.given is None:
+        if held or self.given is None:
             return True
         if self.given.ids is None:
             return not any(complaint in line for line in output for complaint in _COMPLAINTS)
         return not self.given.ids
+
+    def try_another(self) -> str | None:
+        """After one that did not load."""
+        if self.given == self._unamended:
+            return self.replace("was not loaded by Cortex")
+        self._put_in_place(self._unamended, amended=False)
+        return None
 
     def replace(self, fault: str) -> str:
         layout = self._layout
@@ -58,17 +72,17 @@ class SnapshotGuard:
             for name in FILES:
                 with suppress(FileNotFoundError):
                     (layout.data / name).rename(self._set_aside / name)
-        if self._others:
-            self._give(self._others.pop(0))
-            kept = f" It is kept in {self._set_aside}." if self._set_aside else ""
-            return f"The memory snapshot {fault}, so a good copy was put in its place.{kept}"
-        self.given = None
+        kept = f" It is kept in {self._set_aside}." if self._set_aside else ""
+        if self._others or self._all_archived:
+            source = "a good copy" if self._others else "one made from the archive"
+            self._give(self._others.pop(0) if self._others else None)
+            return f"The memory snapshot {fault}, so {source} was put in its place.{kept}"
         lost = stamped(layout.set_aside, LOST)
         self._set_aside.rename(lost) if self._set_aside else lost.mkdir()
         for copy in (layout.trial_snapshot, layout.saved_snapshot, layout.loaded_snapshot):
             with suppress(FileNotFoundError):
                 copy.rename(lost / copy.name)
-        layout.snapshot.unlink(missing_ok=True)
+        self._give(None)
         return f"The memory snapshot {fault}, and there is no copy that loads. It is kept in {lost}."
 
     def confirm(self) -> None:
@@ -76,11 +90,25 @@ class SnapshotGuard:
             self._layout.trial_snapshot.replace(self._layout.loaded_snapshot)
         self._layout.saved_snapshot.unlink(missing_ok=True)
 
-    def _give(self, snapshot: Snapshot) -> None:
-        snapshot.write_to_folder(self._layout.data)
+    def _give(self, snapshot: Snapshot | None) -> None:
+        self._unamended = snapshot
+        if self._amendment and (amended := self._amendment(snapshot)):
+            with suppress(OSError):  # On a full disk, the one that is there has to do.
+                self._put_in_place(amended, amended=True)
+                return
+        self._put_in_place(snapshot, amended=False)
+
+    def _put_in_place(self, snapshot: Snapshot | None, *, amended: bool) -> None:
+        if self._amendment and not amended:
+            self._amendment.given = None
+        if snapshot:
+            snapshot.write_to_folder(self._layout.data)
+        else:
+            self._layout.snapshot.unlink(missing_ok=True)
         self.given = snapshot
         self._layout.trial_snapshot.unlink(missing_ok=True)
-        _copy_if_new(snapshot, self._layout.trial_snapshot, self._layout)
+        if snapshot:
+            _copy_if_new(snapshot, self._layout.trial_snapshot, self._layout)
 
 
 def keep_what_was_saved(layout: Layout) -> None:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from cortex_supervisor.archive.archive import Archive
+from cortex_supervisor.archive.keeper import Keeper
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.journal.review import Review
@@ -27,17 +29,20 @@ class Supervisor:
         self.incidents = incidents = Incidents(layout.incidents)
         self.breakers = Breakers(current.settings.cortex.resilience, incidents, phases.changes)
         self.journal = Journal(layout, current, self.view, self.breakers, incidents)
+        self.archive = Archive(layout, current, self.journal, phases.changes, incidents)
+        self._keeper = Keeper(self.archive, self.journal, layout, current, incidents)
         self.review = Review(self.journal, current, incidents)
         self.ownership = Ownership(current, layout, address)
-        self.runner = Runner(current, layout, phases, self.journal, incidents, logbook)
+        self.runner = Runner(current, layout, phases, self.journal, self._keeper, incidents, logbook)
         self.lifecycle = Lifecycle(current, layout, phases, self.ownership, self.runner, incidents)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.TaskGroup]:
-        """Runs the journal, and owns whatever tasks are added. Leaving it cancels them all."""
+        """Runs the journal and the archive, and owns whatever tasks are added. Leaving it cancels them all."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.journal.run())
+                tasks.create_task(self.journal.run(self._keeper))
+                tasks.create_task(self.archive.run())
                 yield tasks
                 raise _Finished
         except ExceptionGroup as group:
@@ -47,6 +52,7 @@ class Supervisor:
             if fault:
                 raise fault from None
         finally:
+            self.archive.close()
             self.journal.database.close()
 
 

@@ -125,7 +125,7 @@ class Updater:
         runner, target = self._runner, plan.target
         try:
             await in_thread(_swap, staged, target)
-            pool = await runner.start(target, mend_snapshot=not plan.backup.binary.exists())
+            pool = await runner.start(target, mend=not plan.backup.binary.exists())
             if before and (missing := await shortfall(pool, before)):
                 raise StartFailed(f"came up with {missing}")
             await in_thread(plan.remove)

@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from cortex_supervisor.cortex.messages import Answer
-from cortex_supervisor.cortex.outcomes import is_fault
-from cortex_supervisor.cortex.routes import Route
+from cortex_supervisor.cortex.outcomes import blames_storage, is_fault
+from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.upstream.connection import Failure, TimedOut, TooLarge
 from cortex_supervisor.upstream.pool import Pool, Throttled
 
@@ -48,8 +48,11 @@ async def attempt(pool: Pool, route: Route, sending: Awaitable[Answer], counts: 
         answer = await sending
         if is_fault(route, answer):
             result = Attempt(Outcome.FAULT, answer, answer.describe())
+            pool.storage_failures[str(route.store)] += blames_storage(result.problem)
         else:
             result = Attempt(Outcome.ANSWERED, answer)
+            if pool.storage_failures and answer.ok and route.kind is not Kind.READ:
+                pool.storage_failures.pop(str(route.store), None)
     except Throttled as throttled:
         result = Attempt(Outcome.THROTTLED, throttled.answer, str(throttled), sent=False)
     except TooLarge as too_large:

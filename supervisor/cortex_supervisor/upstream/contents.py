@@ -1,17 +1,31 @@
-"""Asking Cortex what it holds."""
+"""Asking Cortex which memories and proofs it holds, and how much of everything."""
 
+import asyncio
+import json
 from datetime import datetime
+from itertools import product
 from typing import NamedTuple
 
+from cortex_supervisor.cortex.memories import Entry, snapshot_entry
+from cortex_supervisor.cortex.routes import PROOF_TYPES
 from cortex_supervisor.upstream.connection import Cut
+from cortex_supervisor.upstream.graph import PATIENCE, count_triples
 from cortex_supervisor.upstream.pool import Pool
+
+MOST_PROOFS_LISTED = 1000
 
 
 class Listed(NamedTuple):
-    created_at: int
+    created_at: float
     id: str
-    entry_type: str
-    data: object
+    entry: Entry
+    """A listing shows no embedding."""
+
+
+class MemoryStats(NamedTuple):
+    held: int
+    capacity: int
+    bytes: int
 
 
 class ListedProof(NamedTuple):
@@ -28,39 +42,75 @@ class Census(NamedTuple):
 
 async def list_memories(pool: Pool) -> list[Listed]:
     """Oldest first."""
-    entries = (await pool.ask("POST", "memory/recall", {})).json()
+    answer = await pool.ask("POST", "memory/recall", {}, timeout=PATIENCE)
+
+    def read() -> list[Listed]:
+        if not isinstance(entries := answer.json(), list):
+            raise TypeError
+        timed = [(int(each["created_at"]) / 1e6, each) for each in entries]
+        listed = [
+            Listed(
+                at, each["id"], snapshot_entry(each | {"embedding": None, "importance": each["importance"] or 0}, at)
+            )
+            for at, each in timed
+        ]
+        return sorted(listed, key=lambda memory: memory.created_at)
+
     try:
-        if isinstance(entries, list):
-            listed = [Listed(int(each["created_at"]), each["id"], each["entry_type"], each["data"]) for each in entries]
-            return sorted(listed, key=lambda memory: memory.created_at)
+        return await asyncio.to_thread(read)
     except (KeyError, TypeError, ValueError):
-        pass
-    raise Cut("its list of memories is not of the form that we know")
+        raise Cut("its list of memories is not of the form that we know") from None
 
 
-async def list_proofs(pool: Pool) -> list[ListedProof]:
-    """Cortex lists no more than 1,000."""
+async def read_memory_stats(pool: Pool) -> MemoryStats:
+    match (await pool.ask("GET", "memory/stats")).json():
+        case {"stm_count": int(held), "stm_capacity": int(capacity), "total_memory_bytes": int(size)}:
+            return MemoryStats(held, capacity, size)
+    raise Cut("its statistics are not of the form that we know")
+
+
+async def list_proofs(pool: Pool) -> tuple[list[ListedProof], bool]:
+    """And whether that is all of them. Cortex has no paging, so past its limit they are asked for kind by kind."""
+    if len(proofs := await _list_proofs(pool, "")) < MOST_PROOFS_LISTED:
+        return proofs, True
+    kinds = product(PROOF_TYPES, ("true", "false"))
+    lists = [await _list_proofs(pool, f"&proof_type={kind}&verified={verified}") for kind, verified in kinds]
+    return list(set(proofs).union(*lists)), all(len(each) < MOST_PROOFS_LISTED for each in lists)
+
+
+async def _list_proofs(pool: Pool, filters: str) -> list[ListedProof]:
     try:
-        proofs = (await pool.ask("GET", "proofs?limit=1000")).fields()["proofs"]
+        proofs = (await pool.ask("GET", f"proofs?limit={MOST_PROOFS_LISTED}{filters}")).fields()["proofs"]
         return [ListedProof(each["id"], datetime.fromisoformat(each["created_at"]).timestamp()) for each in proofs]
     except (KeyError, TypeError, ValueError):
         raise Cut("its list of proofs is not of the form that we know") from None
 
 
-async def find_proof(pool: Pool, proof_id: str) -> bool:
+async def has_proof(pool: Pool, proof_id: str) -> bool:
     return (await pool.ask("GET", f"proofs/{proof_id}", or_missing=True)).ok
 
 
-async def take_census(pool: Pool, *, with_proofs: bool) -> Census:
-    stats = (await pool.ask("GET", "stats")).json()
-    proofs = (await pool.ask("GET", "proofs/stats")).fields() if with_proofs else {}
-    memories = await list_memories(pool)
+async def proof_request(pool: Pool, proof_id: str) -> str | None:
+    """The body that makes this proof again. Cortex shows the data only of one that is well formed."""
+    match (await pool.ask("GET", f"proofs/{proof_id}", or_missing=True)).json():
+        case {"proof_type": kind, "metadata": metadata, "replay": {"proof_json": str(data)}}:
+            return f'{{"proof_type":{json.dumps(kind)},"metadata":{json.dumps(metadata)},"proof_data":{data}}}'
+    return None
+
+
+async def checkpoint_labels(pool: Pool) -> dict[str, object]:
     try:
-        return Census(
-            int(stats["graph"]["triple_count"]), len(memories), int(proofs["total_proofs"]) if with_proofs else None
-        )
-    except (KeyError, TypeError, ValueError):
-        raise Cut("its statistics are not of the form that we know") from None
+        return {each["id"]: each["label"] for each in (await pool.ask("GET", "memory/checkpoints")).json()}
+    except (KeyError, TypeError):
+        raise Cut("its list of checkpoints is not of the form that we know") from None
+
+
+async def take_census(pool: Pool, *, with_proofs: bool) -> Census:
+    triples, memories = await count_triples(pool), (await read_memory_stats(pool)).held
+    proofs = (await pool.ask("GET", "proofs/stats")).fields().get("total_proofs") if with_proofs else None
+    if with_proofs and not isinstance(proofs, int):
+        raise Cut("its statistics are not of the form that we know")
+    return Census(triples, memories, proofs)
 
 
 async def shortfall(pool: Pool, before: Census) -> str:

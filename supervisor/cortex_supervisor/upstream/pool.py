@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from cortex_supervisor.upstream.lanes import Lanes
 from cortex_supervisor.waiting import Changes, Hold
 
 IDLE_CONNECTIONS = 1024
+OWN_ANSWER_BYTES = 1024**3
+"""For our own requests, which must work whatever limit is set for clients."""
 LONGEST_WRITE = 60.0
 """A write that Cortex has not answered after this long is a hang, because later writes are waiting for it."""
 _RETIRED = Cut("the connection is no longer needed")
@@ -62,6 +64,8 @@ class Pool:
         self.fault: str | None = None
         """Why the pool was closed, if Cortex was found at fault."""
         self.successes = 0
+        self.storage_failures = Counter[str]()
+        """For each store, the writes in a row that Cortex failed and blamed on its storage."""
         self.scan_cost = 0.0
         """Seconds that Cortex needs to count its triples, as its health and batch routes do."""
         self.attempts_under_way = 0
@@ -81,7 +85,7 @@ class Pool:
         on_late: OnLate | None = None,
     ) -> Answer:
         """One attempt. With a `hold` it waits for the allowance and resends after a 429; without, it goes at once."""
-        limit = self._current.settings.supervisor.limits.answer_bytes
+        limit = self._current.settings.supervisor.limits.answer_bytes if hold else OWN_ANSWER_BYTES
         on_late = on_late and partial(self._watch, on_late)
         pause = 0.0
         while True:
@@ -108,7 +112,8 @@ class Pool:
         headers = self.anonymous_request(method, target).headers + JSON_HEADER
         if token := self._current.settings.cortex.auth_token:
             headers += f"authorization: {token.get_secret_value()}\r\n".encode()
-        return Request(method, target, headers, b"" if document is None else json.dumps(document).encode())
+        body = document if isinstance(document, bytes) else b"" if document is None else json.dumps(document).encode()
+        return Request(method, target, headers, body)
 
     async def ask(
         self, method: str, path: str, document: object = None, *, timeout: float | None = None, or_missing: bool = False

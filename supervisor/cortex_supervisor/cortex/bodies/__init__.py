@@ -37,6 +37,8 @@ _EVENT = record(
 EVENTS = record({"namespace": text, "events": list_of(_EVENT)})
 _OPTIONS = {"tags": list_of(text), "importance": shapes.number, "embedding": optional(shapes.vector)}
 MEMORY = record({"entry_type": text, "data": shapes.anything} | _OPTIONS, tags=(), importance=0.7, embedding=None)
+_PROOF = record({"proof_type": text, "proof_data": shapes.anything, "metadata": shapes.anything}, metadata=None)
+PROOFS = record({"proofs": list_of(_PROOF)})
 
 
 def parse_json(content_type: str, body: bytes) -> object:

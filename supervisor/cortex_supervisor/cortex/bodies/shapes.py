@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from cortex_supervisor.cortex.bodies.numbers import I64_MAX, read_number
+from cortex_supervisor.cortex.numbers import I64_MAX, read_number
 
 Node = Any
 Shape = Callable[[Node, int], Any]

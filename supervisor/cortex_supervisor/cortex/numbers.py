@@ -5,6 +5,7 @@ result can differ from Python's in the last bits, and with it the id of a triple
 """
 
 import math
+from fractions import Fraction
 
 I64_MAX = 2**63 - 1
 U64_MAX = 2**64 - 1
@@ -38,6 +39,21 @@ def read_number(literal: bytes) -> int | float:
         power += -size if exponent.startswith(b"-") else size
     magnitude = _scaled(float(significand), power)
     return -magnitude if negative else magnitude
+
+
+def literal_for(value: float) -> str:
+    """A literal that Cortex reads as exactly this. The shortest one, which it lists, often gives a neighbour."""
+    if read_number(repr(value).encode()) == value:
+        return repr(value)
+    sign, exact = "-" * (value < 0), Fraction(abs(value))
+    magnitude = math.floor(math.log10(abs(value)))
+    for power in range(magnitude - 19, magnitude + 2):
+        nearest = round(exact / Fraction(10) ** power)
+        step = max(1, int(math.ulp(nearest)))
+        for significand in range(nearest - 4 * step, nearest + 5 * step, step):
+            if read_number((literal := f"{sign}{abs(significand)}e{power}").encode()) == value:
+                return literal
+    return repr(value)
 
 
 def _append_while_it_fits(significand: int, digits: bytes) -> tuple[int, int]:

@@ -1,0 +1,1 @@
+"""Our own record of what Cortex should hold, and since when."""

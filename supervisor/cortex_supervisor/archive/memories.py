@@ -1,0 +1,165 @@
+"""Sees to it that Cortex holds the archive's memories.
+
+A memory that Cortex lacks is lost, with one exception. After a clean stop we put a random mark in the snapshot's
+settings, which Cortex keeps when it saves. A snapshot that has the mark descends from that one, so whatever it lacks
+was forgotten through somebody else's Cortex.
+"""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from cortex_supervisor.archive.archive import Archive
+from cortex_supervisor.archive.changes import as_json, ending, of_memory
+from cortex_supervisor.archive.database import Database
+from cortex_supervisor.archive.repairs import Differences
+from cortex_supervisor.archive.snapshot import Amendment, within
+from cortex_supervisor.cortex.memories import Entry, as_request, size_of
+from cortex_supervisor.cortex.routes import API, Store
+from cortex_supervisor.cortex.snapshot import Snapshot
+from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.memories import MemoryQueue
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.policy.capacity import NEARLY_FULL
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.models import Memories
+from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.upstream.pool import Pool
+from cortex_supervisor.waiting import in_thread
+
+RETRY_SECONDS = 5.0
+
+
+class MemoryKeeper:
+    def __init__(
+        self, archive: Archive, queue: MemoryQueue, layout: Layout, current: Current, incidents: Incidents
+    ) -> None:
+        self._archive = archive
+        self._queue = queue
+        self._layout = layout
+        self._current = current
+        self._incidents = incidents
+        self._amendment: Amendment | None = None
+
+    async def before_spawn(self) -> Amendment:
+        self._amendment = None
+        await self._archive.catch_up()
+        if self._archive.facts.get("snapshot_mark"):
+            await self._take_in_forgets()
+        self._amendment = await self._amend(self._current.settings.supervisor.memories)
+        return self._amendment
+
+    async def after_clean_stop(self) -> None:
+        mark = 1 + secrets.randbelow(999_999_999)
+        if (ids := await in_thread(self._write_mark, mark)) is not None:
+            saved_at = self._layout.snapshot.stat().st_mtime_ns
+
+            def note(database: Database) -> None:
+                evicted = list(database.ids(Store.MEMORIES) - ids)
+                database.note({"snapshot_mark": [mark, saved_at, database.last_row(), evicted]})
+
+            await self._archive.change(note)
+
+    async def recover(self, pool: Pool) -> int:
+        """Before clients are served. Says how many writes that took."""
+        queue, archive, (amendment, self._amendment) = self._queue, self._archive, (self._amendment, None)
+        held, found = await queue.measure(pool), Differences()
+        if pool.recoverable and amendment and amendment.given is not None and held == len(amendment.given):
+            strangers = {entry["id"]: entry for entry in amendment.strangers}
+            await queue.begin_with(amendment.given - strangers.keys(), strangers.keys(), pool)
+            with suppress(JournalError):
+                await self._adopt(strangers)
+            Differences(len(amendment.put_back), amendment.came_back).report(Store.MEMORIES, self._incidents)
+            return 0
+        held_before = await queue.database.known_memories()
+        listed = {memory.id: memory.entry for memory in await queue.look(pool)}
+        if pool.recoverable:
+            found = await self._resend(set(listed), held_before)
+        if not archive.detached:
+            await self._adopt(listed)
+        found.report(Store.MEMORIES, self._incidents)
+        return found.put_back + found.deleted_again
+
+    async def tend(self, pool: Pool) -> None:
+        """Fills an archive that was replaced while Cortex runs."""
+        while not self._archive.detached:
+            await self._queue.changes.until(lambda: not self._archive.is_filled(Store.MEMORIES))
+            with suppress(Failure, JournalError):
+                await self._adopt({memory.id: memory.entry for memory in await self._queue.look(pool)})
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _adopt(self, entries: Mapping[str, Entry]) -> None:
+        """Those of them that the archive has never held."""
+
+        def adopt(database: Database) -> None:
+            new = entries.keys() - database.ids(Store.MEMORIES)
+            database.apply(
+                [of_memory(each, entries[each], entries[each]["metadata"]["created_at"] / 1e6, None) for each in new]
+            )
+
+        if entries:
+            await self._archive.catch_up()
+            await self._archive.change(adopt)
+        await self._archive.set_filled(Store.MEMORIES)
+
+    async def _amend(self, limits: Memories) -> Amendment:
+        # Those that are on their way back through the journal must not be in the snapshot as well.
+        on_their_way, held = (
+            await self._queue.ids_in_rows(creates_only=True),
+            await self._queue.database.known_memories(),
+        )
+
+        def read(database: Database) -> Amendment:
+            entries = database.entries(Store.MEMORIES, database.ids(Store.MEMORIES) - on_their_way)
+            return Amendment(limits, {e.id: e.content or "" for e in entries}, database.ended_ids(Store.MEMORIES), held)
+
+        return await self._archive.read(read)
+
+    async def _resend(self, listed: set[str], held_before: set[str]) -> Differences:
+        """The slow way, for a snapshot that we could not amend. The memories get new ids."""
+        await self._archive.catch_up()
+        capacity = self._queue.capacity
+        limits = Memories.model_construct(max_entries=capacity.max_entries, max_bytes=capacity.max_bytes)
+        amendment = await self._amend(limits)
+        entries = await in_thread(lambda: {each: json.loads(text) for each, text in amendment.live.items()})
+        wanted = within(limits, entries, held_before | listed)
+        missing = {each: entry for each, entry in wanted.items() if each not in listed}
+        creates = {each: (f"{API}/memory/remember", as_json(as_request(entry))) for each, entry in missing.items()}
+        came_back = listed.intersection(amendment.ended)
+        return Differences(*await self._queue.repair(creates, came_back, f"{API}/memory"))
+
+    async def _take_in_forgets(self) -> None:
+        mark, saved_at, last_row, evicted = self._archive.facts["snapshot_mark"]
+        remaining = await in_thread(self._left_by_others, mark, saved_at)
+
+        def take_in(database: Database) -> int:
+            forgotten = set() if remaining is None else database.ids(Store.MEMORIES, up_to=last_row) - remaining
+            forgotten.difference_update(evicted)
+            database.apply([ending(Store.MEMORIES, each, time.time(), None) for each in forgotten])
+            database.note({"snapshot_mark": None, "others_ran": remaining is not None})
+            return len(forgotten)
+
+        Differences(deleted=await self._archive.change(take_in)).report(Store.MEMORIES, self._incidents, by_others=True)
+
+    def _left_by_others(self, mark: int, saved_at: int) -> frozenset[str] | None:
+        """The memories in a snapshot that another Cortex has saved, unless it may have evicted some."""
+        snapshot = Snapshot.in_folder(self._layout.data)
+        if snapshot is None or (document := snapshot.document) is None or snapshot.mark != mark:
+            return None
+        limits, entries = document["config"]["stm"], document["stm_entries"]
+        with suppress(KeyError, TypeError, OSError):
+            used = max(len(entries) / limits["max_entries"], sum(map(size_of, entries)) / limits["max_memory_bytes"])
+            if used < NEARLY_FULL and self._layout.snapshot.stat().st_mtime_ns != saved_at:
+                return snapshot.ids
+        return None
+
+    def _write_mark(self, mark: int) -> frozenset[str] | None:
+        snapshot = Snapshot.in_folder(self._layout.data)
+        if snapshot is None or (marked := snapshot.with_mark(mark)) is None:
+            return None
+        marked.write_to_folder(self._layout.data)
+        return snapshot.ids

@@ -1,0 +1,61 @@
+"""The snapshot that Cortex is to start from: its own, with our limits and the archive's memories. No I/O."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from cortex_supervisor.cortex.memories import Entry, size_of
+from cortex_supervisor.cortex.snapshot import Snapshot, is_loadable
+from cortex_supervisor.settings.models import Memories
+
+
+@dataclass
+class Amendment:
+    limits: Memories
+    live: Mapping[str, str]
+    """The archive's memories as JSON text, by id."""
+    ended: Collection[str]
+    held: Collection[str]
+    """What the last Cortex had not evicted, as far as we know."""
+    given: set[str] | None = None
+    """The ids in the snapshot last made; None if it was left alone."""
+    strangers: list[Entry] = field(default_factory=list)
+    put_back: set[str] = field(default_factory=set)
+    came_back: int = 0
+
+    def __call__(self, snapshot: Snapshot | None) -> Snapshot | None:
+        """None for one that is not of the form that we know."""
+        self.given = None
+        snapshot = snapshot or Snapshot.empty()
+        if (document := snapshot.document) is None:
+            return None
+        found = {entry["id"]: entry for entry in document["stm_entries"]}
+        long_term = {entry["id"] for entry in document["ltm_entries"]}
+        kept = {each: entry for each, entry in found.items() if each not in self.ended}
+        strangers = [entry for each, entry in kept.items() if each not in self.live]
+        if not all(map(is_loadable, kept.values())):
+            return None
+        missing = {
+            each: {"id": each, **json.loads(self.live[each])} for each in self.live.keys() - kept.keys() - long_term
+        }
+        wanted = kept | {each: entry for each, entry in missing.items() if is_loadable(entry)}
+        entries = within(self.limits, wanted, {*(self.held or kept), *(entry["id"] for entry in strangers)})
+        self.given = entries.keys() | long_term
+        self.strangers, self.put_back, self.came_back = strangers, entries.keys() - kept.keys(), len(found) - len(kept)
+        limits = {"max_entries": self.limits.max_entries, "max_memory_bytes": self.limits.max_bytes}
+        if entries.keys() == found.keys() and limits.items() <= document["config"]["stm"].items():
+            return snapshot
+        return snapshot.with_document(document | {"stm_entries": list(entries.values())}, **limits)
+
+
+def within(limits: Memories, entries: dict[str, Entry], held: Collection[str]) -> dict[str, Entry]:
+    """Evicted memories return only once there is room for all. Otherwise each would cost one that is held."""
+    sizes = {each: size_of(entry) for each, entry in entries.items()}
+    if len(entries) <= limits.max_entries and sum(sizes.values()) <= limits.max_bytes:
+        return entries
+    newest_first = sorted(entries.keys() & held, key=lambda each: -entries[each]["metadata"]["created_at"])
+    chosen, room = {}, limits.max_bytes
+    for each in newest_first[: limits.max_entries]:
+        if sizes[each] <= room:
+            chosen[each], room = entries[each], room - sizes[each]
+    return chosen

@@ -1,0 +1,56 @@
+"""The folders in which Cortex keeps its graph and its proofs. Everything here blocks."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from cortex_supervisor.files import sync
+
+_GRAPH_FAULT = re.compile(r"GraphError\(|Failed to enable persistent DAG|panicked at \S*/sled-")
+_PROOF_FAULT = re.compile(r"Failed to open Sled ProofStore")
+_NOT_THE_DATA = re.compile(
+    r"could not acquire lock|Permission denied|not permitted|No space left|[Qq]uota exceeded|Read-only file system"
+    r"|Too many open files|File too large|[Cc]annot allocate|memory allocation|Input/output error|schema version"
+)
+
+
+class Syncer:
+    """Sled puts large values in files that it never syncs, so a flush alone does not survive a power cut."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._synced: set[str] = set()
+
+    def sync(self) -> None:
+        blobs = self._store / "blobs"
+        with suppress(FileNotFoundError):
+            names = set(os.listdir(blobs))  # noqa: PTH208 (there can be thousands)
+            for path in (*(blobs / name for name in names - self._synced), *self._store.iterdir(), self._store):
+                with suppress(FileNotFoundError):  # Sled has removed it meanwhile.
+                    sync(path)
+            self._synced = names
+            sync(self._store.parent)
+
+
+def is_in_use(store: Path) -> bool:
+    """Whether a running Cortex has this store open."""
+    try:
+        with (store / "db").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def blames_graph(output: Iterable[str]) -> bool:
+    """Whether Cortex's last words put its failure to start down to what is in the graph's files."""
+    text = "\n".join(output)
+    return bool(_GRAPH_FAULT.search(text)) and not _NOT_THE_DATA.search(text)
+
+
+def blames_proofs(output: Iterable[str]) -> bool:
+    """It starts all the same, and keeps proofs in memory only."""
+    return any(_PROOF_FAULT.search(line) and not _NOT_THE_DATA.search(line) for line in output)
