@@ -3,7 +3,7 @@ BIN := .venv/bin
 CORTEX_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cortex-supervisor/cortex
 export CORTEX_CACHE
 
-.PHONY: bench demo test lint cortex chaos test-systemd check-packaging
+.PHONY: bench demo test test-slow lint cortex chaos test-systemd check-packaging
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$(CORTEX_CACHE)/0.9.1/bin:$$PATH" cortex-supervisor demo
@@ -11,7 +11,10 @@ demo: .venv/ready
 # Compiled first, because the tests start the daemon some hundreds of times.
 test: .venv/ready
 	$(BIN)/python -m compileall -q supervisor
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal -m "not slow"
+
+test-slow: .venv/ready
+	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 # For example: make chaos FAULTS=500 SEED=1, or make chaos FLAGS='--bare --expect-loss'
 chaos: .venv/ready
