@@ -51,6 +51,7 @@ class Archive:
     compared         how many writes of unknown effect the last comparison took in
     clean_stop       the daemon stopped Cortex with everything saved, and has not served it since
     snapshot_mark    see `archive.memories`
+    unsaved_STORE    how many writes of memories or proofs Cortex has taken since it last had them all on disk
     others_ran       another Cortex has had the data folder, and its proofs have not been looked at
     """
 
@@ -76,7 +77,7 @@ class Archive:
             self._start_anew(connection, "was damaged")
         if set_aside:
             incidents.record("archive", f"The archive was damaged, so it is filled again. See {set_aside}.", bad=True)
-        elif 0 < self.facts.get("batch", 0) < journal.database.counters["batch"]:
+        elif self.facts and self.facts.get("batch", 0) < journal.database.counters["batch"]:
             self._start_anew(connection, "was an older copy")
         elif not self.facts and journal.database.counters["batch"]:
             incidents.record("archive", "The archive was missing, so it is filled again.", bad=True)
@@ -97,6 +98,12 @@ class Archive:
 
     def count(self, store: Store) -> int:
         return self._database.counts[store]
+
+    def unsaved(self, store: Store) -> int:
+        return int(self.facts.get(f"unsaved_{store}", 0))
+
+    async def set_unsaved(self, store: Store, writes: int) -> None:
+        await self.note(**{f"unsaved_{store}": writes})
 
     def status(self) -> dict[str, object]:
         return {
@@ -122,6 +129,8 @@ class Archive:
     async def change(self, work: Callable[[Database], T]) -> T:
         def in_transaction(database: Database) -> T:
             with database.transaction():
+                if "batch" not in database.facts:  # Or a new archive would pass for an older copy.
+                    database.note({"batch": self._journal.database.counters["batch"]})
                 return work(database)
 
         return await self.read(in_transaction)
@@ -147,15 +156,20 @@ class Archive:
                 await self.note(origin=self.facts.get("origin", origin))
 
     async def run(self) -> None:
-        expired_at = -EXPIRY_SECONDS
+        expire_at = 0.0
+
+        def may_expire() -> bool:
+            """Not before Cortex has been checked: an ended row is what keeps its entry from coming back."""
+            return time.monotonic() >= expire_at and all(queue.ready for queue in self._journal.queues)
+
         while True:
             try:
-                if time.monotonic() - expired_at >= EXPIRY_SECONDS:
-                    expired_at = time.monotonic()
+                await self._changes.until(lambda: self._has_news() or may_expire(), EXPIRY_SECONDS)
+                if may_expire():
+                    expire_at = time.monotonic() + EXPIRY_SECONDS
                     await self._expire()
-                if await self._changes.until(self._has_news, EXPIRY_SECONDS):
-                    await asyncio.sleep(BATCH_SECONDS)
-                    await self.catch_up(unsaved_too=False)
+                await asyncio.sleep(BATCH_SECONDS)
+                await self.catch_up(unsaved_too=False)
             except JournalError:
                 await asyncio.sleep(RETRY_SECONDS)
 
@@ -164,10 +178,10 @@ class Archive:
         if not (self._has_news() or self._feeding.locked() or (unsaved_too and self._journal.triples.unsaved_news)):
             return
         async with self._feeding:
-            tips = self._journal.triples.saved_tips
             await self._adopt_strangers()
             for queue in self._journal.queues:
                 await self._feed(queue, unsaved_too)
+            tips = self._journal.triples.saved_tips
             if tips is not None and not self.detached:
                 await self.note(tips=tips)
             self._journal.triples.forget_tips(tips)
@@ -211,7 +225,7 @@ class Archive:
 
     async def _archive(self, queue: WriteQueue, page: list[Write]) -> None:
         batch = max(self.facts.get("batch", 0), self._journal.database.counters["batch"]) + 1
-        aliases = self._journal.aliases
+        aliases, tips = self._journal.aliases, self._journal.triples.saved_tips
         renamed = [
             (write, earlier) for write in page if not write.route.repeatable and (earlier := aliases.earlier(write.id))
         ]
@@ -223,6 +237,10 @@ class Archive:
                 database.rename(queue.store, earlier, write.id, write.accepted_at)
             database.apply([change for each in changes for change in each or ()])
             database.note({"batch": batch})
+            if queue.store is not Store.TRIPLES:
+                database.note_unsaved(queue.store, len(changes))
+            elif tips is not None and not self.detached:  # Or after a kill, a graph without these could pass.
+                database.note({"tips": tips})
             return None not in changes
 
         if not await self.change(take_in):
@@ -234,7 +252,12 @@ class Archive:
         strangers = self._journal.memories.strangers
         if (taken := list(strangers)) and not self.detached:
             changes = [of_memory(each.id, each.entry, each.created_at, None) for each in taken]
-            await self.change(lambda database: database.apply(changes))
+
+            def adopt(database: Database) -> None:
+                database.apply(changes)
+                database.note_unsaved(Store.MEMORIES, len(changes))
+
+            await self.change(adopt)
         del strangers[: len(taken)]
 
     async def _expire(self) -> None:

@@ -97,6 +97,9 @@ class Database:
         self._insert("INSERT OR REPLACE INTO facts VALUES {}", rows)
         self.facts = self.facts | dict(facts)
 
+    def note_unsaved(self, store: str, writes: int) -> None:
+        self.note({f"unsaved_{store}": self.facts.get(f"unsaved_{store}", 0) + writes})
+
     # Feeding.
 
     def stage(self, rows: Sequence[tuple[object, ...]]) -> None:
@@ -205,15 +208,18 @@ class Database:
         if store != Store.TRIPLES:  # Only a triple's id can begin twice.
             ended = self.ended_ids(store, among=[change.id for change in changes])
             changes = [change for change in changes if change.id not in ended]
+            # It may have been found in Cortex a moment ago, and a client's request holds more than Cortex shows.
+            sql = """UPDATE entries SET content = column3 FROM (VALUES {})
+                WHERE store = column1 AND id = column2 AND ended IS NULL AND began_by IS NULL"""
+            self._insert(sql, [(store, each.id, each.content) for each in changes if each.client is not None])
         columns = "store, id, subject, predicate, content, began, began_by"
         self.counts[store] += self._insert(f"INSERT OR IGNORE INTO entries ({columns}) VALUES {{}}", changes)
 
     def _end(self, store: str, changes: Sequence[Change]) -> None:
         first = {change.id: (store, change.id, change.at, change.client) for change in reversed(changes)}
-        if store != Store.TRIPLES:
-            unknown = first.keys() - self.ids(store, among=first) - self.ended_ids(store, among=first)
-            sql = "INSERT INTO entries (store, id, began, ended, ended_by) SELECT *, column3, NULL FROM (VALUES {})"
-            self._insert(sql, [first[each][:3] for each in unknown])
+        unknown = first.keys() - self.ids(store, among=first) - self.ended_ids(store, among=first)
+        sql = "INSERT INTO entries (store, id, began, ended, ended_by) SELECT *, column3, NULL FROM (VALUES {})"
+        self._insert(sql, [first[each][:3] for each in unknown])
         sql = """UPDATE entries SET ended = max(began, column3), ended_by = column4 FROM (VALUES {})
             WHERE store = column1 AND id = column2 AND ended IS NULL"""
         self.counts[store] -= self._insert(sql, list(first.values()))

@@ -15,6 +15,7 @@ from cortex_supervisor.archive.changes import ending, of_triple
 from cortex_supervisor.archive.database import Database
 from cortex_supervisor.archive.lineage import Evidence, Lineage, Missing
 from cortex_supervisor.archive.repairs import Differences, repairing
+from cortex_supervisor.cortex.messages import BODY_LIMIT
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.incidents import Incidents
@@ -52,24 +53,30 @@ class GraphKeeper:
         watched = self._watched
         self._watched, self._owes_a_look = watched and pool.recoverable, True
         if pool.recoverable and self._archive.is_filled(Store.TRIPLES):
+            evidence = replace(await self._gather(pool), watched=watched)
             try:
-                await self._verify(pool, watched)
-            except JournalError as error:  # A full disk must not keep clients from Cortex.
+                await self._verify(pool, evidence)
+            except JournalError as error:  # A full disk must not keep clients from a graph that shows no sign of loss.
+                if evidence.lineage is Lineage.BROKEN:
+                    raise
                 log.warning("the graph is served before it has been checked", error=str(error))
         return self._queue.take_resent()
 
-    async def _verify(self, pool: Pool, watched: bool) -> None:
+    async def _verify(self, pool: Pool, evidence: Evidence) -> None:
         await self._archive.read(Database.end_comparison)
-        evidence = replace(await self._gather(pool), watched=watched)
         if evidence.needs_a_listing or not await self._has_the_right_count(pool):
             found = await self._compare(pool, evidence, repair=True)
-            found.report(Store.TRIPLES, self._incidents, by_others=not watched)
-        await self._trust(tips_are_new=evidence.lineage is not Lineage.SAME)
+            found.report(Store.TRIPLES, self._incidents, by_others=not evidence.watched)
+            if found.mended:
+                await self._queue.flush(pool, graph.PATIENCE)
+        await self._trust(pool)
 
-    async def _trust(self, *, tips_are_new: bool) -> None:
-        await self._archive.note(clean_stop=False)
+    async def _trust(self, pool: Pool) -> None:
+        """Tips that a kill then takes away cost no more than a listing, so they need no flush."""
+        tips = await graph.read_tips(pool)
+        await self._archive.note(clean_stop=False, tips=tips)
         self._watched, self._owes_a_look = True, False
-        self._queue.set_verified(tips_are_new=tips_are_new)
+        self._queue.set_verified(tips)
 
     async def tend(self, pool: Pool) -> None:
         """While clients are served: fills the archive, and follows writes whose effect only Cortex knows."""
@@ -90,9 +97,9 @@ class GraphKeeper:
             await asyncio.sleep((time.monotonic() - started) / _SHARE)
 
     async def _follow(self, pool: Pool) -> None:
-        evidence = Evidence(Lineage.MOVED_ON, unknown_effect=self._has_unknown_effect or self._has_peers)
-        if self._owes_a_look:
-            evidence = await self._gather(pool)
+        evidence = await self._gather(pool)
+        if not self._owes_a_look:  # It is the graph that was checked, whatever has been pruned from its history.
+            evidence = replace(evidence, lineage=Lineage.MOVED_ON, is_telling=True)
         if evidence.lineage is Lineage.BROKEN and self._archive.is_filled(Store.TRIPLES):
             has_lost = True
             await self._archive.note(compared=self._queue.unknown_effects)
@@ -101,7 +108,9 @@ class GraphKeeper:
         if pool.recoverable and has_lost and self._owes_a_look:
             pool.close("it has lost triples, and a restart puts them back")
         elif pool.recoverable:
-            await self._trust(tips_are_new=self._owes_a_look)
+            await self._trust(pool)
+        else:
+            await self._archive.note(clean_stop=False)  # What it lacks from now on, it may have lost in a crash.
         self._owes_a_look = False  # An attached Cortex is not repaired, and the archive does not follow its losses.
 
     @property
@@ -113,7 +122,7 @@ class GraphKeeper:
         return bool(self._queue.unknown_effects > self._archive.facts.get("compared", 0))
 
     async def _gather(self, pool: Pool) -> Evidence:
-        noted = self._archive.facts.get("tips", [])
+        noted = self._queue.saved_tips or self._archive.facts.get("tips", [])
         actions = [await graph.find_action(pool, tip) for tip in noted]
         if None in actions:
             lineage = Lineage.BROKEN
@@ -123,6 +132,7 @@ class GraphKeeper:
             lineage,
             is_telling=any(action and action.get("parents") for action in actions),
             clean_stop=bool(self._archive.facts.get("clean_stop")),
+            noted_at=max((graph.time_of(action) for action in actions if action), default=0.0),
             unknown_effect=self._has_unknown_effect or self._has_peers,
         )
 
@@ -157,7 +167,7 @@ class GraphKeeper:
         while missing := await archive.read(partial(Database.unlisted, after=after, most=_MISSING_AT_ONCE)):
             after, deleted = missing[-1], set(missing if evidence.missing is Missing.DELETED else ())
             if evidence.missing is Missing.ASK:
-                deleted = await graph.select(missing[:lookups], partial(graph.was_deleted, pool))
+                deleted = await self._deleted_among(missing[:lookups], pool, evidence)
                 lookups = max(0, lookups - len(missing))
             await archive.change(partial(_end_unless_touched, deleted))
             found.deleted += len(deleted)
@@ -180,11 +190,24 @@ class GraphKeeper:
         await self._archive.catch_up()
         await self._archive.read(lambda database: database.touch(ids))
 
+    async def _deleted_among(self, ids: Sequence[str], pool: Pool, evidence: Evidence) -> set[str]:
+        def read(database: Database) -> dict[str, float]:
+            made_again = database.ended_ids(Store.TRIPLES, among=ids)  # So one of the deletes is nobody else's.
+            entries = database.entries(Store.TRIPLES, ids)
+            return {each.id: max(each.at, evidence.noted_at * (each.id in made_again)) for each in entries}
+
+        since = await self._archive.read(read)
+        return await graph.select(since, lambda each: graph.was_deleted(pool, each, since[each]))
+
     async def _put_back(self, pool: Pool, ids: Sequence[str]) -> int:
-        await self._archive.note(clean_stop=False)  # Or after a kill, our own writes would pass for somebody else's.
-        with repairing(self._archive, Store.TRIPLES):
-            rows = await self._archive.read(partial(_as_requests, ids))
-            return await graph.create_triples(pool, rows)
+        archive = self._archive
+        await archive.note(clean_stop=False)  # Or after a kill, our own writes would pass for somebody else's.
+        with repairing(archive, Store.TRIPLES):
+            rows = await archive.read(partial(_as_requests, ids))
+            await graph.create_triples(pool, list(rows.values()))
+        if beyond_repair := set(ids) - rows.keys():  # Or they would be found missing at every start.
+            await archive.change(partial(_end_unless_touched, beyond_repair))
+        return len(rows)
 
 
 def _take_in(page: graph.Page, database: Database, *, spare_ended: bool) -> tuple[int, set[str]]:
@@ -201,12 +224,12 @@ def _end_unless_touched(ids: set[str], database: Database) -> None:
     database.apply([ending(Store.TRIPLES, each, now, None) for each in database.untouched(ids)], found=True)
 
 
-def _as_requests(ids: Sequence[str], database: Database) -> list[bytes]:
+def _as_requests(ids: Sequence[str], database: Database) -> dict[str, bytes]:
     """An id is a checksum too. It fails for a kind of value that only Cortex's own tools can store."""
-    rows = []
+    rows = {}
     for change in database.entries(Store.TRIPLES, ids):
         with suppress(ValueError, TypeError, KeyError):
             triple = Triple(*(json.loads(part or "") for part in (change.subject, change.predicate, change.content)))
-            if triple.id() == change.id:
-                rows.append(triple.as_request())
+            if triple.id() == change.id and len(body := triple.as_request()) <= BODY_LIMIT:
+                rows[change.id] = body
     return rows

@@ -64,4 +64,4 @@ class Keeper:
                 for store in (self._layout.database, self._layout.proofs):
                     await in_thread(sled.Syncer(store).sync)
                 await self._memories.after_clean_stop()
-                await self.archive.note(clean_stop=True)
+                await self.archive.note(clean_stop=True, unsaved_memories=0, unsaved_proofs=0)

@@ -30,6 +30,8 @@ class Evidence:
     watched: bool = False
     """We have run Cortex since, so nobody else has."""
     clean_stop: bool = False
+    noted_at: float = 0.0
+    """The time of the latest of the tips noted. Every delete that the archive has taken in is older."""
     unknown_effect: bool = False
     """A write that may have changed any triple has not been taken into the archive."""
 
@@ -45,4 +47,4 @@ class Evidence:
             return Missing.LOST
         if self.is_telling and (self.unknown_effect or (self.clean_stop and self.lineage is Lineage.MOVED_ON)):
             return Missing.DELETED
-        return Missing.ASK if self.lineage is Lineage.MOVED_ON else Missing.LOST
+        return Missing.ASK if self.is_telling or self.lineage is Lineage.MOVED_ON else Missing.LOST

@@ -47,6 +47,7 @@ class MemoryKeeper:
 
     async def before_spawn(self) -> Amendment:
         self._amendment = None
+        await self._queue.come_to_rest()
         await self._archive.catch_up()
         if self._archive.facts.get("snapshot_mark"):
             await self._take_in_forgets()
@@ -66,23 +67,24 @@ class MemoryKeeper:
 
     async def recover(self, pool: Pool) -> int:
         """Before clients are served. Says how many writes that took."""
-        queue, archive, (amendment, self._amendment) = self._queue, self._archive, (self._amendment, None)
-        held, found = await queue.measure(pool), Differences()
-        if pool.recoverable and amendment and amendment.given is not None and held == len(amendment.given):
+        queue, archive = self._queue, self._archive
+        held = await queue.measure(pool)
+        amendment = self._amendment if pool.recoverable else None
+        unsaved = 0 if amendment and amendment.was_replaced else archive.unsaved(Store.MEMORIES)
+        if amendment and amendment.given is not None and held == len(amendment.given):
             strangers = {entry["id"]: entry for entry in amendment.strangers}
             await queue.begin_with(amendment.given - strangers.keys(), strangers.keys(), pool)
             with suppress(JournalError):
                 await self._adopt(strangers)
-            Differences(len(amendment.put_back), amendment.came_back).report(Store.MEMORIES, self._incidents)
-            return 0
-        held_before = await queue.database.known_memories()
-        listed = {memory.id: memory.entry for memory in await queue.look(pool)}
-        if pool.recoverable:
-            found = await self._resend(set(listed), held_before)
-        if not archive.detached:
-            await self._adopt(listed)
-        found.report(Store.MEMORIES, self._incidents)
-        return found.put_back + found.deleted_again
+                await archive.set_unsaved(Store.MEMORIES, 0)
+            found = Differences(len(amendment.put_back), amendment.came_back)
+        else:
+            held_before = await queue.database.known_memories()
+            listed = {memory.id: memory.entry for memory in await queue.look(pool)}
+            if not archive.detached:
+                await self._adopt(listed)
+            found = await self._resend(set(listed), held_before) if pool.recoverable else Differences()
+        return found.resent_or_reported(Store.MEMORIES, self._incidents, unsaved=unsaved)
 
     async def tend(self, pool: Pool) -> None:
         """Fills an archive that was replaced while Cortex runs."""
@@ -97,6 +99,7 @@ class MemoryKeeper:
 
         def adopt(database: Database) -> None:
             new = entries.keys() - database.ids(Store.MEMORIES)
+            database.note_unsaved(Store.MEMORIES, len(new))
             database.apply(
                 [of_memory(each, entries[each], entries[each]["metadata"]["created_at"] / 1e6, None) for each in new]
             )

@@ -47,26 +47,27 @@ class ProofKeeper:
             lambda database: (database.ids(Store.PROOFS), database.ended_ids(Store.PROOFS))
         )
         if not (live or ended):
+            await archive.note(others_ran=False)
             return 0
         proofs, is_whole = await contents.list_proofs(pool)
         held = {proof.id for proof in proofs}
         if not is_whole:
             held |= await select((live | ended) - held, partial(contents.has_proof, pool))
-        missing, found = live - held, Differences()
-        # If none is left, it is more likely the store that has gone.
-        if archive.facts.get("others_ran") and live & held:
+        missing, found, unsaved = live - held, Differences(), archive.unsaved(Store.PROOFS)
+        # If none is left or one has come back, it is more likely the store that has gone or is older.
+        if archive.facts.get("others_ran") and live & held and not (ended & held or unsaved):
             endings = [ending(Store.PROOFS, each, time.time(), None) for each in missing]
             await archive.change(lambda database: database.apply(endings))
             missing, found.deleted = set(), len(missing)
         await archive.note(others_ran=False)
         lost = await archive.read(lambda database: database.entries(Store.PROOFS, missing))
         creates = {e.id: (target_of(e), e.content or "") for e in lost if e.content != UNKNOWN}
-        found.put_back, found.deleted_again = await self._queue.repair(creates, ended & held, f"{API}/proofs")
         if endings := [ending(Store.PROOFS, each, time.time(), None) for each in missing - creates.keys()]:
             await archive.change(lambda database: database.apply(endings))
             found.beyond_repair = len(endings)
-        found.report(Store.PROOFS, self._incidents, by_others=True)
-        return found.put_back + found.deleted_again
+        await archive.set_unsaved(Store.PROOFS, len(creates) + len(ended & held))
+        found.put_back, found.deleted_again = await self._queue.repair(creates, ended & held, f"{API}/proofs")
+        return found.resent_or_reported(Store.PROOFS, self._incidents, unsaved=unsaved)
 
     async def tend(self, pool: Pool) -> None:
         """Takes in the proofs that did not pass through the proxy."""
@@ -97,6 +98,6 @@ class ProofKeeper:
                 kind, body = Kind.PROOF, await contents.proof_request(pool, proof.id) or UNKNOWN
             changes.append(of_proof(proof.id, kind, body, proof.created_at, None))
         if changes:
-            await archive.catch_up()  # A client's own request holds more than Cortex shows.
+            await archive.catch_up()
             await archive.change(lambda database: database.apply(changes))
         await archive.set_filled(Store.PROOFS)

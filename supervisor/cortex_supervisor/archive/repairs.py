@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.cortex.routes import Store
@@ -18,6 +18,17 @@ class Differences:
     """To the archive."""
     deleted: int = 0
     """By somebody else."""
+
+    @property
+    def mended(self) -> int:
+        return self.put_back + self.deleted_again
+
+    def resent_or_reported(self, store: Store, incidents: Incidents, *, unsaved: int) -> int:
+        """A crash takes the writes that Cortex has not saved, and those count as resent. More than that is a loss."""
+        resent = self.mended if self.mended <= unsaved else 0
+        told = replace(self, put_back=0, deleted_again=0) if resent else self
+        told.report(store, incidents, by_others=True)
+        return resent
 
     def report(self, store: Store, incidents: Incidents, *, by_others: bool = False) -> None:
         repairs = {"put back": self.put_back, "deleted again": self.deleted_again, "not restorable": self.beyond_repair}

@@ -17,6 +17,8 @@ class Amendment:
     ended: Collection[str]
     held: Collection[str]
     """What the last Cortex had not evicted, as far as we know."""
+    was_replaced: bool = False
+    """Cortex's own snapshot was of no use, so every memory counts as put back."""
     given: set[str] | None = None
     """The ids in the snapshot last made; None if it was left alone."""
     strangers: list[Entry] = field(default_factory=list)
@@ -42,6 +44,8 @@ class Amendment:
         entries = within(self.limits, wanted, {*(self.held or kept), *(entry["id"] for entry in strangers)})
         self.given = entries.keys() | long_term
         self.strangers, self.put_back, self.came_back = strangers, entries.keys() - kept.keys(), len(found) - len(kept)
+        if self.was_replaced:
+            self.put_back, self.came_back = set(entries), 0
         limits = {"max_entries": self.limits.max_entries, "max_memory_bytes": self.limits.max_bytes}
         if entries.keys() == found.keys() and limits.items() <= document["config"]["stm"].items():
             return snapshot

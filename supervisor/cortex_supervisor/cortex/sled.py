@@ -22,16 +22,22 @@ class Syncer:
 
     def __init__(self, store: Path) -> None:
         self._store = store
+        self.forget()
+
+    def forget(self) -> None:
+        """The next Cortex may have another store, which uses the same names."""
+        self._seen: set[str] = set()
         self._synced: set[str] = set()
 
     def sync(self) -> None:
+        """Call it after a flush. A file may be half written when it is first seen, so each is synced twice."""
         blobs = self._store / "blobs"
         with suppress(FileNotFoundError):
             names = set(os.listdir(blobs))  # noqa: PTH208 (there can be thousands)
             for path in (*(blobs / name for name in names - self._synced), *self._store.iterdir(), self._store):
                 with suppress(FileNotFoundError):  # Sled has removed it meanwhile.
                     sync(path)
-            self._synced = names
+            self._seen, self._synced = names, names & self._seen
             sync(self._store.parent)
 
 

@@ -50,6 +50,11 @@ class EntryQueue(WriteQueue):
             if self._must_look:
                 await self._look(pool)
 
+    async def come_to_rest(self) -> None:
+        """A listing from a Cortex that has died may yet show that a create had landed there."""
+        async with self._one_at_a_time:
+            pass
+
     async def ids_in_rows(self, *, creates_only: bool = False) -> set[str]:
         """The entries that the writes which Cortex has not taken would make or delete."""
         await self.database.settle_if_possible()

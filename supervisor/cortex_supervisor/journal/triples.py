@@ -34,11 +34,10 @@ class TripleQueue(WriteQueue):
         self.is_verified = False
         """The present graph is known to match the archive, so its tips are worth noting."""
         self.saved_tips: list[str] | None = None
-        """Of the last flush, until the archive has noted them."""
+        """Of the last flush or verification, until the archive has noted them."""
         self._current = current
         self._syncer = syncer
         self._flushing = asyncio.Lock()
-        self._wants_flush = False
 
     @property
     def unknown_effects(self) -> int:
@@ -49,9 +48,8 @@ class TripleQueue(WriteQueue):
         self.database.set_counter("unknown_effects", self.unknown_effects + 1)
         self.changes.notify()
 
-    def set_verified(self, *, tips_are_new: bool) -> None:
-        self.is_verified = True
-        self._wants_flush |= tips_are_new
+    def set_verified(self, tips: list[str]) -> None:
+        self.is_verified, self.saved_tips = True, tips
         self.changes.notify()
 
     def forget_tips(self, noted: list[str] | None) -> None:
@@ -78,12 +76,11 @@ class TripleQueue(WriteQueue):
         super().detach()
         self._lose(self.ledger.having(State.DELIVERED))
         self.flush_error, self.is_verified = None, False
+        self._syncer.forget()
 
     async def tend(self, pool: Pool) -> None:
         while True:
-            await self.changes.until(
-                lambda: self.ledger.count(State.DELIVERED) or self.flush_error or self._wants_flush
-            )
+            await self.changes.until(lambda: self.ledger.count(State.DELIVERED) or self.flush_error)
             pause = self._current.settings.supervisor.journal.flush_ms / 1000
             await asyncio.sleep(pause if pool.lanes.count > 1 else max(pause, ONE_LANE_FLUSH_SECONDS))
             try:
@@ -96,7 +93,7 @@ class TripleQueue(WriteQueue):
 
     async def flush(self, pool: Pool, timeout: float | None = None) -> None:
         async with self._flushing:
-            covered, self._wants_flush = self.ledger.having(State.DELIVERED), False
+            covered = self.ledger.having(State.DELIVERED)
             # Before the flush, or they could name an action that a kill will lose.
             tips = await read_tips(pool, timeout) if self.is_verified else None
             await pool.ask("POST", "flush", timeout=timeout)

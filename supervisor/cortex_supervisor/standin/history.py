@@ -44,5 +44,7 @@ class History:
         return answer(action) if action else not_found(f"Action {wanted}")
 
     def _of_triple(self, request: Request) -> Response:
-        actions = [action for action in reversed(self._chain) if request.query.get("triple_id") in action["ids"]]
-        return answer(actions[: request.count("limit", 50)])
+        """Once it has been restarted, Cortex picks the actions within the limit by their hashes."""
+        actions = [action for action in self._chain if request.query.get("triple_id") in action["ids"]]
+        picked = sorted(actions, key=lambda action: action["hash"], reverse=True)[: request.count("limit", 50)]
+        return answer(sorted(picked, key=lambda action: -action["seq"]))

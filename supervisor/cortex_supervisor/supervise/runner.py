@@ -17,6 +17,7 @@ from cortex_supervisor.cortex.secrets import child_secrets
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import set_aside
 from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
@@ -122,7 +123,9 @@ class Runner:
                     continue
                 if Store.PROOFS in mendable and sled.blames_proofs(child.output):
                     mendable.remove(Store.PROOFS)
-                    await self._set_aside_if_damaged(path, layout.proofs)
+                    if await self._set_aside_if_damaged(path, layout.proofs):
+                        with suppress(JournalError):  # So that all that is put back counts as a repair.
+                            await archive.set_unsaved(Store.PROOFS, 0)
                 elif await self._has_its_memories(guard, child, pool):
                     return pool
                 elif mend:

@@ -66,6 +66,8 @@ class SnapshotGuard:
 
     def replace(self, fault: str) -> str:
         layout = self._layout
+        if self._amendment:
+            self._amendment.was_replaced = True
         if self._set_aside is None and (layout.data / ENTRIES).exists():
             self._set_aside = stamped(layout.set_aside, "snapshot")
             self._set_aside.mkdir()

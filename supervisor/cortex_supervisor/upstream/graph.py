@@ -20,6 +20,7 @@ PAGE_BYTES = 8 * 1024 * 1024
 PATIENCE = 120.0
 _FIRST_PAGE = 2000
 _AT_ONCE = 8
+_WHOLE_HISTORY = 1_000_000
 
 
 async def read_tips(pool: Pool, timeout: float | None = None) -> list[str]:
@@ -33,10 +34,19 @@ async def find_action(pool: Pool, action: str) -> Mapping[str, Any] | None:
     return answer.fields() if answer.ok else None
 
 
-async def was_deleted(pool: Pool, triple_id: str) -> bool:
-    match (await pool.ask("GET", f"dag/history?triple_id={triple_id}&limit=1", or_missing=True)).json():
-        case [{"payload_type": "triple:delete"}]:
-            return True
+def time_of(action: Mapping[str, Any]) -> float:
+    try:
+        return datetime.fromisoformat(action["timestamp"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return 0.0
+
+
+async def was_deleted(pool: Pool, triple_id: str, since: float) -> bool:
+    """Cortex applies the limit before it sorts, and its history leaves out the creates of a triple with a node."""
+    path = f"dag/history?triple_id={triple_id}&limit={_WHOLE_HISTORY}"
+    match (await pool.ask("GET", path, timeout=PATIENCE, or_missing=True)).json():
+        case [{"payload_type": "triple:delete"} as latest, *_]:
+            return time_of(latest) > since
     return False
 
 
@@ -105,9 +115,9 @@ def as_stored(listed: Mapping[str, Any]) -> tuple[Triple, float]:
     return Triple(bare(listed["subject"]), bare(listed["predicate"]), value), created_at
 
 
-async def create_triples(pool: Pool, rows: Sequence[bytes]) -> int:
-    """In as few batches as fit, since each costs Cortex two passes over the graph. Says how many it could send."""
-    rows, batches, room = [row for row in rows if len(row) <= BODY_LIMIT], list[list[bytes]](), 0
+async def create_triples(pool: Pool, rows: Sequence[bytes]) -> None:
+    """In as few batches as fit, since each costs Cortex two passes over the graph."""
+    batches, room = list[list[bytes]](), 0
     for row in rows:
         if len(row) >= room:
             batches.append([])
@@ -117,4 +127,3 @@ async def create_triples(pool: Pool, rows: Sequence[bytes]) -> int:
     for batch in batches:
         path, body = ("triples/batch", b'{"triples":[%b]}' % b",".join(batch)) if batch[1:] else ("triples", batch[0])
         await pool.ask("POST", path, body, timeout=PATIENCE)
-    return len(rows)
