@@ -13,7 +13,8 @@ import pytest
 from tests.chaos import report
 from tests.chaos.model import Wrong
 from tests.chaos.run import Run
-from tests.chaos.targets import Bare, Supervised
+from tests.chaos.storage import OnFailingStorage
+from tests.chaos.targets import Bare
 
 _MOST_SHOWN = 3
 
@@ -33,7 +34,7 @@ def main(faults, seconds, seed, bare, expect_loss, keep):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="cortex-chaos-"))
     try:
-        target = (Bare if bare else Supervised)(folder)
+        target = (Bare if bare else OnFailingStorage)(folder)
     except pytest.skip.Exception as missing:
         shutil.rmtree(folder)
         raise click.ClickException(missing.msg) from None

@@ -14,7 +14,11 @@ from tests.support import api
 
 CLIENTS = 4
 MOST_HELD = 40
-"""Memories, and proofs, for each client: far below the 500 that Cortex keeps and the 1,000 that it lists."""
+"""Memories, and proofs, for each client: far below the 1,000 proofs that Cortex lists."""
+LASTING_MEMORIES = 600
+"""More than the 500 that Cortex keeps by itself."""
+_WELL_FORMED = {"type": "Knowledge"} | dict.fromkeys(("commitment", "challenge", "response"), [0] * 32)
+"""Cortex shows the data of no other proof, so an archive that is filled again could not restore it."""
 LONGEST_PAUSE = 0.03
 _DELETES = {"memory": ("forget", "/api/v1/memory"), "proof": ("delete proof", api.PROOFS)}
 _FEW = 3
@@ -50,6 +54,11 @@ class Client:
         self._random.choices(list(weights), list(weights.values()))[0]()
         return self._random.uniform(0, LONGEST_PAUSE)
 
+    def remember_for_good(self):
+        entry = self._entry("memory")
+        self._write("remember", [entry], "POST", api.REMEMBER, json=api.memory(entry.name))
+        return entry
+
     def delete(self, entry, given):
         """Says whether there is no point in trying again."""
         kind, path = _DELETES[entry.store]
@@ -76,7 +85,9 @@ class Client:
         self._observe(entry, write, answer)
 
     def _batch(self):
-        fresh = [self._entry("triple") for _ in range(self._random.randint(1, 4))]
+        # Cortex keeps a large batch in a file of its own, which it does not sync.
+        size = 400 if self._random.random() < 0.004 else self._random.randint(1, 4)
+        fresh = [self._entry("triple") for _ in range(size)]
         self._triples += fresh
         entries = [*fresh, self._random.choice(self._own + self._shared)]
         body = {"triples": [api.triple(entry.name) for entry in entries]}
@@ -98,7 +109,8 @@ class Client:
     def _prove(self):
         entry = self._entry("proof")
         # A listing shows a proof's metadata, but not its data.
-        body = api.proof(entry.name) | {"metadata": {"submitter": entry.name, "tags": [], "extra": {}}}
+        metadata = {"submitter": entry.name, "tags": [], "extra": {}}
+        body = api.proof(entry.name) | {"proof_data": _WELL_FORMED, "metadata": metadata}
         self._create("proof", entry, api.PROOFS, body, "proof_id")
 
     def _create(self, kind, entry, path, body, id_field):
@@ -161,6 +173,10 @@ class Load:
         lock = threading.Lock()
         self._model = model
         self._clients = [Client(f"c{number}", seed, http, model, lock, shared) for number in range(CLIENTS)]
+        self._lasting = set()
+
+    def store_many_memories(self):
+        self._lasting = {self._clients[0].remember_for_good() for _ in range(LASTING_MEMORIES)}
 
     @contextmanager
     def running(self):
@@ -182,6 +198,7 @@ class Load:
     def delete_strays(self, contents):
         """What landed while in doubt has no client that knows its id, and in a long run would fill Cortex's memory."""
         held = {entry for client in self._clients for pairs in client.held.values() for entry, _ in pairs}
+        held |= self._lasting
         for store, name, listed_id in contents:
             if store in _DELETES:
                 alive = [entry for entry in self._model.entries[store, name] if True in entry.may_be_present()]

@@ -16,6 +16,7 @@ def figures(run):
     yield _tally("faults", (strike.fault.replace("_", " ") for strike in run.strikes))
     yield _tally("faults by the state that they met", (strike.state for strike in run.strikes))
     yield _tally("restarts and updates", run.target.orders.elements())
+    yield _tally("kinds of damage", run.target.damages.elements())
     yield _tally("acknowledged writes", (write.kind for write in acknowledged))
     yield _tally("of which queued (202)", (write.kind for write in acknowledged if write.answer.startswith("202")))
     for outcome in (Outcome.IN_DOUBT, Outcome.REFUSED):

@@ -34,6 +34,8 @@ class Run:
     def carry_out(self, faults, seconds):
         target, deadline = self.target, self.started + seconds
         target.start()
+        target.settle()
+        self._load.store_many_memories()
         while len(self.strikes) < faults and time.monotonic() < deadline:
             until = min(faults, len(self.strikes) + FAULTS_PER_ROUND)
             with self._load.running():

@@ -57,6 +57,7 @@ class Supervised:
     def __init__(self, folder):
         self.problems = []
         self.orders = Counter()
+        self.damages = Counter()
         self._good, self._bad = real_cortex(VERSION), real_cortex(PANICKING_VERSION)
         self._daemon = daemon = Daemon(folder, False, cortex=_CORTEX, supervisor=_SUPERVISOR)
         daemon.binary.parent.mkdir()
@@ -237,6 +238,7 @@ class Bare:
     def __init__(self, folder):
         self.problems = []
         self.orders = Counter()
+        self.damages = Counter()
         self.data = folder / "data"
         self._cortex = BareCortex(real_cortex(VERSION), self.data, args=_CORTEX_ARGUMENTS)
         self.http = self._cortex.http

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cortex_supervisor.files import sync
 
-_GRAPH_FAULT = re.compile(r"GraphError\(|Failed to enable persistent DAG|panicked at \S*/sled-")
+_STORE_FAULT = re.compile(r"GraphError\(|Failed to enable persistent DAG|panicked at \S*/sled-")
 _PROOF_FAULT = re.compile(r"Failed to open Sled ProofStore")
 _NOT_THE_DATA = re.compile(
     r"could not acquire lock|Permission denied|not permitted|No space left|[Qq]uota exceeded|Read-only file system"
@@ -51,10 +51,10 @@ def is_in_use(store: Path) -> bool:
     return False
 
 
-def blames_graph(output: Iterable[str]) -> bool:
-    """Whether Cortex's last words put its failure to start down to what is in the graph's files."""
+def blames_a_store(output: Iterable[str]) -> bool:
+    """Whether Cortex's last words put its failure to start down to what is in its files. A panic names no store."""
     text = "\n".join(output)
-    return bool(_GRAPH_FAULT.search(text)) and not _NOT_THE_DATA.search(text)
+    return bool(_STORE_FAULT.search(text)) and not _NOT_THE_DATA.search(text)
 
 
 def blames_proofs(output: Iterable[str]) -> bool:

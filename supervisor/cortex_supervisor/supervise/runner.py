@@ -113,19 +113,12 @@ class Runner:
                 try:
                     await self._until_healthy(child)
                 except StartFailed as failure:
-                    if not (
-                        Store.TRIPLES in mendable
-                        and sled.blames_graph(failure.output)
-                        and await self._set_aside_if_damaged(path, layout.database)
-                    ):
+                    if not (mendable and sled.blames_a_store(failure.output) and await self._mend(path, mendable)):
                         raise
-                    mendable.remove(Store.TRIPLES)
                     continue
                 if Store.PROOFS in mendable and sled.blames_proofs(child.output):
-                    mendable.remove(Store.PROOFS)
-                    if await self._set_aside_if_damaged(path, layout.proofs):
-                        with suppress(JournalError):  # So that all that is put back counts as a repair.
-                            await archive.set_unsaved(Store.PROOFS, 0)
+                    if not await self._mend(path, mendable, proofs_only=True):
+                        mendable.discard(Store.PROOFS)
                 elif await self._has_its_memories(guard, child, pool):
                     return pool
                 elif mend:
@@ -216,26 +209,47 @@ class Runner:
             self._journal.triples.flush_error = str(refusal)
             log.warning("Cortex refuses to flush; its writes stay in the journal", error=str(refusal))
 
-    async def _set_aside_if_damaged(self, path: Path, store: Path) -> bool:
-        """Cortex blames this store. It is believed only if the same binary starts on an empty folder."""
+    async def _mend(self, path: Path, mendable: set[Store], *, proofs_only: bool = False) -> bool:
+        """Cortex blames its files. It is believed only if the same binary starts without them."""
         await self.reap(kill_after=0)
-        folder = self._layout.trial_data
+        layout = self._layout
+        if not await self._starts_on_trial(path, with_proofs=False):
+            return False
+        if not await self._starts_on_trial(path, with_proofs=True):
+            store, damaged = Store.PROOFS, layout.proofs
+        elif proofs_only:
+            return False
+        else:
+            store, damaged = Store.TRIPLES, layout.database
+        if store not in mendable:
+            return False
+        mendable.remove(store)
+        kept = await in_thread(set_aside, damaged, layout.set_aside)
+        message = f"Cortex could not open {damaged.name}, so it is rebuilt from the archive. It is kept in {kept}."
+        self._incidents.record("repair", message, bad=True)
+        if store is Store.PROOFS:
+            with suppress(JournalError):  # So that all that is put back counts as a repair.
+                await self._keeper.archive.set_unsaved(store, 0)
+        return True
+
+    async def _starts_on_trial(self, path: Path, *, with_proofs: bool) -> bool:
+        """In a folder that is empty, or has only a copy of the proofs. Raises StartFailed if that shows nothing."""
+        folder, proofs = self._layout.trial_data, self._layout.proofs
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
+            if with_proofs and proofs.exists():
+                await in_thread(shutil.copytree if proofs.is_dir() else shutil.copy, proofs, folder / proofs.name)
             child, _ = self._spawn(path, folder / self._layout.database.name)
             await self._until_healthy(child)
-        except StartFailed:
+            return not sled.blames_proofs(child.output)
+        except StartFailed as failure:
+            if not sled.blames_a_store(failure.output):
+                raise
             return False
         finally:
             await self.reap(kill_after=0)
             shutil.rmtree(folder, ignore_errors=True)
-        if sled.blames_proofs(child.output):
-            return False
-        kept = await in_thread(set_aside, store, self._layout.set_aside)
-        message = f"Cortex could not open {store.name}, so it is rebuilt from the archive. It is kept in {kept}."
-        self._incidents.record("repair", message, bad=True)
-        return True
 
     def _spawn(self, path: Path, database: Path) -> tuple[Child, Pool]:
         settings = self._current.settings
