@@ -11,15 +11,13 @@ from http.client import HTTPException
 from cortex_supervisor.cortex.triples import Triple
 from tests.chaos.model import Outcome, outcome_of
 from tests.support import api
+from tests.support.archive import WELL_FORMED
 
 CLIENTS = 4
 MOST_HELD = 40
 """Memories, and proofs, for each client: far below the 1,000 proofs that Cortex lists."""
 LASTING_MEMORIES = 600
 """More than the 500 that Cortex keeps by itself."""
-_WELL_FORMED = {"type": "Knowledge"} | dict.fromkeys(("commitment", "challenge", "response"), [0] * 32)
-"""Cortex shows the data of no other proof, so an archive that is filled again could not restore it."""
-LONGEST_PAUSE = 0.03
 _DELETES = {"memory": ("forget", "/api/v1/memory"), "proof": ("delete proof", api.PROOFS)}
 _FEW = 3
 
@@ -110,7 +108,7 @@ class Client:
         entry = self._entry("proof")
         # A listing shows a proof's metadata, but not its data.
         metadata = {"submitter": entry.name, "tags": [], "extra": {}}
-        body = api.proof(entry.name) | {"proof_data": _WELL_FORMED, "metadata": metadata}
+        body = api.proof(entry.name) | {"proof_data": WELL_FORMED, "metadata": metadata}
         self._create("proof", entry, api.PROOFS, body, "proof_id")
 
     def _create(self, kind, entry, path, body, id_field):

@@ -1,0 +1,117 @@
+"""The archive's own life on the real Cortex: its filling, its damage, and data from before there was one."""
+
+import json
+import random
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from cortex_supervisor import sqlite
+from cortex_supervisor.errors import ConfigurationError
+from cortex_supervisor.journal.database import FORMATS
+from tests.support import api, damage
+from tests.support.archive import WELL_FORMED, archived, create_many, kill_both_for_good, query, start
+from tests.support.binaries import BareCortex, real_cortex
+from tests.support.net import wait_until
+from tests.support.recovery import MEMORY, TIRELESS, Ledger, accepted, forget, proof_count, prove, remember
+
+
+@pytest.fixture
+def daemon(make_daemon):
+    return make_daemon(real_cortex(), supervisor=TIRELESS | {"journal": {"flushMs": 50}})
+
+
+def lose_everything(daemon):
+    daemon.stop()
+    for store in (daemon.layout.database, daemon.layout.proofs, daemon.layout.snapshot):
+        damage.delete(store)
+    for copy in daemon.layout.ours.glob("snapshot-*.zip"):
+        copy.unlink()
+
+
+def test_existing_data_is_taken_in_and_can_then_be_rebuilt(daemon):
+    with BareCortex(real_cortex(), daemon.layout.data) as bare:
+        names = sorted(create_many(bare.http, "old", 2500))
+        accepted(bare.http.post(api.EVENTS, api.events("old")))
+        memory = remember(bare.http, "old")
+        proof = accepted(bare.http.post(api.PROOFS, api.proof("old") | {"proof_data": WELL_FORMED}))["proof_id"]
+        shown = accepted(bare.http.get(f"{api.PROOFS}/{proof}"))["replay"]["proof_json"]
+        prove(bare.http, "whose data Cortex does not show")
+        accepted(bare.http.post(f"{MEMORY}/checkpoint", {"label": "old"}))
+        bare.terminate()
+    http = start(daemon).http
+    assert (archived(daemon), daemon.status()["incidents"]) == ((2503, 1, 3), [])
+
+    lose_everything(daemon)
+    start(daemon)
+    assert (api.stored_triples(http), api.stored_events(http)) == (names, ["old"])
+    assert [each["id"] for each in accepted(http.post(api.RECALL, {}))] == [memory]
+    assert accepted(http.get(f"{api.PROOFS}/{proof}"))["replay"]["proof_json"] == shown
+    assert [each["label"] for each in accepted(http.get(f"{MEMORY}/checkpoints"))] == ["old"]
+    assert proof_count(http) == 2
+    assert any("2 put back, 1 not restorable" in message for message in daemon.incidents("repair"))
+
+
+def test_a_fill_and_a_repair_that_are_cut_short_are_finished(daemon):
+    with BareCortex(real_cortex(), daemon.layout.data) as bare:
+        names = sorted(name for number in range(3) for name in create_many(bare.http, number, 10_000))
+        bare.terminate()
+
+    def kill_once(reached, what):
+        daemon.spawn()
+        wait_until(lambda: daemon.layout.contact.exists() and daemon.contact["pid"] == daemon.process.pid)
+        wait_until(lambda: reached(daemon.status()["archive"]), timeout=60, what=what)
+        kill_both_for_good(daemon)
+
+    kill_once(lambda archive: archive["triples"], "the fill to begin")
+    assert archived(start(daemon))[0] == len(names)
+    lose_everything(daemon)
+    kill_once(lambda archive: archive["state"] == "repairing", "the repair to begin")
+    assert api.stored_triples(start(daemon).http) == names
+    assert query(daemon.layout.archive, "SELECT count(*), count(ended) FROM entries") == [(len(names), 0)]
+
+
+def test_an_archive_that_is_older_damaged_or_missing_is_filled_again_and_undoes_nothing(daemon, tmp_path):
+    ledger, archive, older = Ledger(daemon.http), daemon.layout.archive, tmp_path / "older"
+    start(daemon).stop()
+    damage.copy(archive, older)
+    start(daemon)
+    harms = [
+        (lambda *_: damage.copy(older, archive), "was an older copy"),
+        (damage.overwrite, "was damaged"),
+        (damage.cut_in_half, "was damaged"),
+        (damage.delete, "was missing"),
+    ]
+    for number, (harm, told) in enumerate(harms):
+        ledger.write(f"round{number}")
+        daemon.stop()
+        harm(archive, random.Random(0))
+        start(daemon)
+        ledger.check()
+        assert [told in message for message in daemon.incidents("archive")[number:]] == [True]
+        events, proofs = 3 * len(ledger.events), len(ledger.proofs) + len(ledger.checkpoints)
+        assert archived(daemon) == (len(ledger.triples) + events, len(ledger.memories), proofs)
+    assert (len(list(daemon.layout.set_aside.glob("archive.*/archive.sqlite"))), daemon.incidents("repair")) == (3, [])
+
+
+def test_what_0_1_0_stored_opens_whole_and_going_back_is_refused(daemon):
+    """That release made the folder, with writes saved, resent, unsaved and queued, and was killed."""
+    with tarfile.open(Path(__file__).with_name("written-by-0.1.0.tar.xz")) as frozen:
+        frozen.extractall(daemon.home, filter="data")
+    ledger = Ledger(daemon.http)
+    vars(ledger).update(json.loads((daemon.home / "ledger.json").read_text()))
+    start(daemon)
+    ledger.check()
+    assert daemon.incidents("repair") == []
+
+    lose_everything(daemon)
+    start(daemon)
+    ledger.check()
+    for memory_id in ledger.memories.values():
+        forget(daemon.http, memory_id)
+    assert api.stored_memories(daemon.http) == []
+
+    daemon.stop()
+    with pytest.raises(ConfigurationError, match="a newer cortex-supervisor wrote it"):
+        sqlite.open_file(daemon.layout.journal, FORMATS[:1], daemon.layout.set_aside)  # As 0.1.0 opens it.

@@ -1,0 +1,127 @@
+"""What the archive leaves alone, and what it lets go of."""
+
+import contextlib
+import socket
+import sqlite3
+
+import pytest
+
+from tests.support import api, damage
+from tests.support.archive import archived, files_in, kill_both_for_good, query, start, wait_until_archived
+from tests.support.binaries import BareCortex, real_cortex
+from tests.support.recovery import TIRELESS, Ledger, accepted, create, forget, kill_cortex, remember, restart
+
+QUICK = TIRELESS | {"journal": {"flushMs": 50}}
+SLED_PANIC = "thread 'main' panicked at /registry/sled-0.34.7/src/serialization.rs:662:18:"
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def wait_for_failed_starts(daemon):
+    daemon.wait_for(lambda status: status["cortex"]["restarts"] >= 2, "two starts to fail")
+
+
+def test_data_is_left_alone_for_a_fault_that_is_not_its_own(make_daemon, tmp_path):
+    trouble, cortex = tmp_path / "trouble", real_cortex()
+    launcher = f'[ "$1" = --version ] || [ ! -e {trouble} ] || . {trouble}\nexec "{cortex}" "$@"'
+    daemon = make_daemon(script(tmp_path / "cortex", launcher), supervisor=QUICK)
+    ledger = Ledger(start(daemon).http)
+    ledger.write("kept")
+    daemon.stop()
+
+    with BareCortex(cortex, daemon.layout.data):  # It holds the lock on the graph, on a port that we do not watch.
+        wait_for_failed_starts(daemon.spawn())
+        daemon.stop()
+    stores = files_in(daemon.layout.database), files_in(daemon.layout.proofs)
+    for commands in (
+        "echo 'error while loading shared libraries'; exit 1",
+        "echo 'Error: GraphError(Storage(\"whatever the folder\"))'; exit 1",
+        "echo 'Error: GraphError(Storage(\"IO error: Permission denied (os error 13)\"))'; exit 1",
+    ):
+        trouble.write_text(commands)
+        wait_for_failed_starts(daemon.spawn())
+        daemon.stop()
+    trouble.unlink()
+    with socket.create_server(("127.0.0.1", daemon.upstream_port)):
+        assert daemon.run("run").returncode == 78
+    assert (files_in(daemon.layout.database), files_in(daemon.layout.proofs)) == stores
+    start(daemon)
+    ledger.check()
+    assert (daemon.incidents("repair"), daemon.layout.set_aside.exists()) == ([], False)
+
+
+@pytest.mark.parametrize("store", ["graph", "proofs"])
+def test_a_panic_that_names_no_store_costs_only_the_damaged_one(make_daemon, tmp_path, store):
+    launcher = f"""for word; do case $word in */graph.sled) folder=${{word%/*}};; esac; done
+        [ -e "$folder/{store}.sled/poison" ] && echo "{SLED_PANIC}" && exit 101
+        exec "{real_cortex()}" "$@" """
+    daemon = make_daemon(script(tmp_path / "cortex", launcher), supervisor=QUICK)
+    ledger = Ledger(start(daemon).http)
+    ledger.write("kept")
+    (daemon.layout.data / f"{store}.sled" / "poison").touch()
+    restart(daemon)
+    ledger.check()
+    assert [path.name for path in daemon.layout.set_aside.glob("*/*")] == [f"{store}.sled"]
+
+
+def test_a_damaged_graph_is_left_alone_while_the_archive_could_not_rebuild_it(make_daemon):
+    daemon = make_daemon(real_cortex(), supervisor=QUICK)
+    create(start(daemon).http, "only here")
+    daemon.stop()
+    damage.delete(daemon.layout.archive)
+    damage.cut_in_half(daemon.layout.database / "conf")
+    wait_for_failed_starts(daemon.spawn())
+    assert not list(daemon.layout.set_aside.glob("graph.*"))
+
+
+def test_what_an_unknown_route_did_is_found_by_comparing(make_daemon):
+    daemon = start(make_daemon(supervisor=QUICK))
+    gone = create(daemon.http, "gone")
+    wait_until_archived(daemon)
+    for name in ("made", "made too"):
+        create(daemon.upstream, name)
+    accepted(daemon.upstream.delete(f"{api.TRIPLES}/{gone}"))
+    daemon.fault({"path": "/mcp", "status": 200})
+    assert daemon.http.post("/mcp", {}).status == 200
+    daemon.wait_for(lambda _: query(daemon.layout.archive, "SELECT 1 FROM entries WHERE ended"), "the comparison")
+    daemon.stop()
+    damage.delete(daemon.layout.database)
+    assert api.stored_triples(start(daemon).http) == ["made", "made too"]
+
+
+def test_a_triple_that_was_made_again_and_lost_is_not_taken_for_deleted(make_daemon):
+    """Cortex's history of a triple with a node shows its deletes and none of its creates."""
+    daemon = make_daemon(real_cortex(), supervisor=QUICK)
+    http = start(daemon).http
+    sandbox = accepted(http.post("/api/v1/skills/sandbox", {"namespace": "box"}))
+    triple = {"subject": f"{sandbox['namespace']}:x", "predicate": "links", "object": {"node": "y"}}
+    path = f"{api.TRIPLES}/{accepted(http.post(api.TRIPLES, triple))['id']}"
+    accepted(http.delete(path))
+    accepted(http.post(api.TRIPLES, triple))
+    wait_until_archived(daemon)
+    # Behind our back, and with no action in the history: just as rows that are lost under a known tip.
+    assert accepted(daemon.upstream.delete(f"/api/v1/skills/sandbox/{sandbox['id']}"))["triples_removed"] == 1
+    create(daemon.upstream, "moves the history on")
+    create(daemon.upstream, "and makes the count wrong")
+    accepted(daemon.upstream.post(api.FLUSH))
+    kill_cortex(daemon)
+    assert (http.get(path).status, archived(daemon)[0]) == (200, 3)
+
+
+def test_ended_rows_expire_but_not_before_they_have_kept_a_memory_from_coming_back(make_daemon):
+    daemon = start(make_daemon(supervisor=QUICK))
+    ids = {name: remember(daemon.http, name) for name in ("kept", "long gone", "just gone")}
+    restart(daemon)
+    for name in ("long gone", "just gone"):
+        forget(daemon.http, ids[name])
+    wait_until_archived(daemon)
+    kill_both_for_good(daemon)
+    with contextlib.closing(sqlite3.connect(daemon.layout.archive)) as archive, archive:
+        archive.execute("UPDATE entries SET began = 0, ended = ended - 31 * 86400 WHERE id = ?", [ids["long gone"]])
+    assert api.stored_memories(start(daemon).http) == ["kept"]
+    left = sorted((ids[name],) for name in ("kept", "just gone"))
+    daemon.wait_for(lambda _: query(daemon.layout.archive, "SELECT id FROM entries ORDER BY id") == left, "expiry")
