@@ -34,7 +34,10 @@ def document(owned=True, stopping=False, **given):
         ({"damaged_journals": ["x"]}, "No", "Some may be lost", "Look at the damaged journal"),
         ({"lost_snapshots": ["x"]}, "No", "Some may be lost", "Look at the damaged snapshot"),
         ({"rejected": 1}, "No", "Some writes were rejected", "Decide on the rejected writes"),
-        ({"memory_full": True}, "No", "Old memories are", "Forget some memories"),
+        ({"memory_full": True}, "No", "Memories are being evicted", "Make room for memories"),
+        ({"memory_nearly_full": True}, "No", "No", "Make room for memories"),
+        ({"repairing": True}, "Yes, for now", "No", "Wait"),
+        ({"archive_error": "disk full"}, "No", "No", "Free disk space"),
         ({"spare_port": 1, "owned": False}, "No", "Writes are unprotected", "Stop the other Cortex"),
         ({"owned": False}, "No", "Only if Cortex crashes", "Nothing"),
         (

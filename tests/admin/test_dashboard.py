@@ -21,6 +21,7 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         assert daemon.http.post(api.REMEMBER, api.memory("before")).status == 201
         await page.wait_for("document.querySelector('#latency path.first').getAttribute('d')")
         await page.shows("#cortex", "%")
+        await page.shows("#archive div:nth-child(3) dd", "1")
 
         os.kill(daemon.child_pid, signal.SIGKILL)
         await page.shows("#verdict", "Unhealthy")

@@ -70,6 +70,8 @@ def test_the_metrics_count_what_happened(scrapes):
         ("reason", "breaker_open"): 1,
         ("cortex_state", "running"): 1,
         ("check_passing", CHECK): 1,
+        ("archive_state", "ready"): 1,
+        ("archive_entries", "proofs"): 0,
         ("queue_writes", "pending"): 1,
         ("queue_writes", "rejected"): 0,
     }

@@ -16,12 +16,14 @@ def test_status_is_aligned_with_the_most_important_first(invoke, scripted):
         incidents=[{"at": time.time() - 630, "message": "Older."}, {"at": time.time() - 210, "message": "Newer."}],
     )
     scripted.status["journal"].update(pending=1200, rejected=1, oldestSeconds=12.3)
+    scripted.status["archive"] = {"state": "ready", "triples": 3000, "memories": 2, "proofs": 1, "bytes": 2**21}
     assert invoke("status").stdout.splitlines() == [
         "status     degraded",
         "           embeddings: connection refused.",
         "           Writes wait.",
         "cortex     running, version 0.9.1, PID 4107, up 3 min, 42.0 MiB, 1 restart",
         "writes     1,200 waiting (the oldest for 12 s), 1 rejected",
+        "archive    ready, 3,000 triples, 2 memories, 1 proof, 2.0 MiB",
         "breakers   memory open",
         "checks     embeddings: failing",
         f"daemon     {scripted.url}, version 0.1.0, PID {os.getpid()}, up 2 h",

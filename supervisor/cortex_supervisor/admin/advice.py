@@ -18,6 +18,10 @@ class Reply(NamedTuple):
     """Commands stand between backticks."""
 
 
+_MORE_ROOM = (
+    "Make room for memories",
+    "Raise the limits under supervisor.memories, then run `cortex-supervisor reload` and `restart`. Or forget some.",
+)
 ADVICE = {
     "journal_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
     "cortex_failed": (
@@ -39,17 +43,21 @@ ADVICE = {
     ),
     "check_failing": ("Look at the failing check", "Mend what it watches. It passes again by itself."),
     "flush_failing": ("Find why Cortex cannot save", "See `cortex-supervisor logs`, and the disk's free space."),
-    "memory_full": ("Forget some memories", "Cortex holds 500 entries or 1 MiB, and evicts past that."),
+    "archive_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
+    "memory_full": _MORE_ROOM,
+    "memory_nearly_full": _MORE_ROOM,
     "breaker_open": ("Wait, or read the log", "It is tried again by itself. `cortex-supervisor logs` says why."),
 }
 """For the reasons that may need a person, the most pressing first."""
 
 _RISKS = {
-    "journal_damaged": Reply("bad", "Some may be lost", "The writes in a damaged journal were not delivered."),
+    "journal_damaged": Reply(
+        "bad", "Some may be lost", "A damaged journal may have held writes that the archive lacks."
+    ),
     "snapshot_damaged": Reply("bad", "Some may be lost", "Only memories written through the proxy were put back."),
     "journal_unwritable": Reply("bad", "New writes are refused", "Clients get an error. Accepted writes are kept."),
     "journal_full": Reply("bad", "New writes are refused", "Clients get an error. Accepted writes are kept."),
-    "memory_full": Reply("warn", "Old memories are", "Cortex's memory is full, so each new one evicts another."),
+    "memory_full": Reply("warn", "Memories are being evicted", "Only the archive holds those, until Cortex has room."),
     "spare_port": Reply("warn", "Writes are unprotected", "Clients reach another Cortex directly, with no journal."),
     "writes_rejected": Reply("warn", "Some writes were rejected", "They are kept on disk, but are not in Cortex."),
 }
@@ -98,6 +106,8 @@ def _cause(status: Document) -> Reply:
         return Reply("bad", "Yes", "Cortex says that it is unhealthy.")
     if tripped := [feature for feature, state in status["breakers"].items() if state == "open"]:
         return Reply("warn", "In part", f"Cortex keeps failing these requests: {', '.join(tripped)}.")
+    if "archive_repairing" in codes:
+        return Reply("warn", "Yes, for now", "Cortex lost data, which is being put back from the archive.")
     if "cortex_silent" in codes:
         return Reply("warn", "Probably", "Cortex runs, but has not answered its health probe.")
     if "cortex_degraded" in codes:

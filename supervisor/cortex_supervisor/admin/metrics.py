@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.policy.breaker import State
 from cortex_supervisor.policy.verdict import Phase, Status
 from cortex_supervisor.proxy.traffic import LATENCY_BOUNDS, Traffic
@@ -50,7 +51,14 @@ class _Scrape(Collector):
     supervisor: Supervisor
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._verdict(), *self._cortex(), *self._requests(), self._latency(), *self._journal()]
+        return [
+            *self._verdict(),
+            *self._cortex(),
+            *self._requests(),
+            self._latency(),
+            *self._journal(),
+            *self._archive(),
+        ]
 
     def _verdict(self) -> Iterator[Metric]:
         status = self.status
@@ -107,6 +115,14 @@ class _Scrape(Collector):
         yield _gauge("queue_oldest_age_seconds", "How long the oldest pending write has waited.", [], [(oldest,)])
         yield _gauge("unsaved_writes", "Triples and events that Cortex has yet to save.", [], [(journal["unsaved"],)])
         yield _gauge("journal_size_bytes", "The size of the journal.", [], [(journal["bytes"],)])
+
+    def _archive(self) -> Iterator[Metric]:
+        archive = self.status["archive"]
+        states = _one_of(("filling", "ready", "repairing"), archive["state"])
+        yield _gauge("archive_state", "1 for the archive's present state.", ["state"], states)
+        entries = [(store, archive[store]) for store in Store]
+        yield _gauge("archive_entries", "What the archive holds, less what was deleted.", ["store"], entries)
+        yield _gauge("archive_size_bytes", "The size of the archive.", [], [(archive["bytes"],)])
 
 
 def _one_of(states: Iterable[str], present: str) -> list[tuple[str, bool]]:

@@ -9,7 +9,7 @@ import click
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
-from cortex_supervisor.words import counted, duration, mebibytes
+from cortex_supervisor.words import counted, describe_archive, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
 _INCIDENTS = 5
@@ -33,6 +33,7 @@ def status(config: Path | None, as_json: bool) -> None:
         "cortex": [", ".join(_cortex(document["cortex"]))],
         "last exit": _last_exit(document["cortex"]),
         "writes": [_writes(document["journal"])],
+        "archive": [describe_archive(document["archive"])] if "archive" in document else [],  # 0.1.0 has none.
         "breakers": [_breakers(document)],
         "checks": [_check(check) for check in document["checks"]],
         "daemon": [_daemon(document)],

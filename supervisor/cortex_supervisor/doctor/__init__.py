@@ -18,6 +18,7 @@ _EXAMINATIONS: dict[str, Callable[[Installation], Iterable[Finding]]] = {
     "folder": files.examine,
     "snapshot": stores.examine_snapshot,
     "journal": stores.examine_journal,
+    "archive": stores.examine_archive,
     "mayros": mayros.examine,
     "lanes": network.examine_lanes,
 }

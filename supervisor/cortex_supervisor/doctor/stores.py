@@ -1,24 +1,29 @@
-"""The memory snapshot and the journal."""
+"""The memory snapshot, the journal and the archive."""
 
 import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from cortex_supervisor import sqlite
 from cortex_supervisor.admin.advice import ADVICE
+from cortex_supervisor.archive import database as archive
+from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.snapshot import Snapshot
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.journal.database import FORMATS, count_by_state
 from cortex_supervisor.supervise.snapshot_guard import LOST
 from cortex_supervisor.update.binaries import signature
-from cortex_supervisor.words import counted
+from cortex_supervisor.words import counted, describe_archive
 
 _REWRITE_SECONDS = 0.2
-_BEGIN_ANEW = "Start the supervisor, which sets the journal aside for you and begins anew. Its writes are not sent."
+_AFTER_DAMAGE = {
+    "journal": "Start the supervisor, which sets it aside and begins anew. Writes that only it holds are not sent.",
+    "archive": "Start the supervisor, which sets it aside and fills a new one from Cortex. Its history is not kept.",
+}
 
 
 def examine_snapshot(installation: Installation) -> Iterator[Finding]:
@@ -34,7 +39,9 @@ def examine_snapshot(installation: Installation) -> Iterator[Finding]:
     elif has_copy:
         mend = "Start the supervisor, which puts its good copy in place. Cortex alone would start with no memories."
     else:
-        mend = "Restore it from a backup. Otherwise the supervisor sets it aside, and resends the memories that it saw."
+        mend = (
+            "Start the supervisor, which sets it aside and puts back the archive's memories. Get others from a backup."
+        )
 
     if snapshot is None:
         yield warning("snapshot_missing", f"{layout.snapshot} is missing.", mend) if has_copy else ok("None yet.")
@@ -55,43 +62,65 @@ def examine_journal(installation: Installation) -> Iterator[Finding]:
     if status := installation.status:
         journal = status["journal"]
         yield from _judge_counts(installation, journal["pending"], journal["rejected"], journal["bytes"])
-    elif sqlite.has_unusable_log(layout.journal):
-        yield fault(
-            "journal_corrupt", f"{sqlite.log_of(layout.journal)} is damaged, or has lost its journal.", _BEGIN_ANEW
-        )
-    elif layout.journal.exists():
-        files = (layout.journal, sqlite.log_of(layout.journal))
-        before = [signature(file) for file in files]
-        findings = list(_read_journal(installation))
-        if before != [signature(file) for file in files]:
-            findings = [warning("journal_busy", "It changed while it was being read.", "Run doctor again.")]
-        yield from findings
     else:
-        yield ok("None yet.")
+        yield from _examine_file(installation, layout.journal, len(FORMATS), _read_journal)
     for path in sorted(layout.set_aside.glob("journal.*")):
-        message = f"A damaged journal was set aside as {path}, and its writes were not delivered."
+        message = f"A damaged journal was set aside as {path}, so writes that had not reached the archive may be lost."
         yield fault("journal_damaged", message, ADVICE["journal_damaged"][1])
 
 
-def _read_journal(installation: Installation) -> Iterator[Finding]:
-    path = installation.layout.journal
+def examine_archive(installation: Installation) -> Iterator[Finding]:
+    if not (status := installation.status):
+        yield from _examine_file(installation, installation.layout.archive, len(archive.FORMATS), _read_archive)
+    elif "archive" in status:  # 0.1.0 has none.
+        yield ok(f"It is {describe_archive(status['archive'])}.")
+
+
+_Reader = Callable[[Installation, sqlite3.Connection], Iterator[Finding]]
+
+
+def _examine_file(installation: Installation, path: Path, newest: int, read: _Reader) -> list[Finding]:
+    """One of our SQLite files, with no daemon to ask."""
+    name, files = path.stem, (path, sqlite.log_of(path))
+    if sqlite.has_unusable_log(path):
+        return [fault(f"{name}_corrupt", f"{files[1]} is damaged, or has lost its {name}.", _AFTER_DAMAGE[name])]
+    if not path.exists():
+        return [ok("None yet.")]
+    before = [signature(file) for file in files]
     try:
         with _untouched(path) as database:
             if sqlite.is_damaged(database):
-                yield fault("journal_corrupt", f"{path} is damaged.", _BEGIN_ANEW)
-            elif (version := sqlite.version_of(database)) > len(FORMATS):
+                findings = [fault(f"{name}_corrupt", f"{path} is damaged.", _AFTER_DAMAGE[name])]
+            elif (version := sqlite.version_of(database)) > newest:
                 message = f"A newer cortex-supervisor wrote {path} (format {version})."
-                yield fault("journal_newer", message, "Run that release again.")
+                findings = [fault(f"{name}_newer", message, "Run that release again.")]
             else:
-                rows, size = count_by_state(database) if version else {}, sqlite.size_of(database)
-                yield from _judge_counts(installation, rows.get("pending", 0), rows.get("rejected", 0), size)
+                findings = list(read(installation, database)) if version else [ok("It is empty.")]
     except sqlite3.Error as error:
-        yield fault("journal_unreadable", f"cannot open {path}: {error}.", "Check its owner and permissions.")
+        findings = [fault(f"{name}_unreadable", f"cannot open {path}: {error}.", "Check its owner and permissions.")]
+    if before != [signature(file) for file in files]:
+        return [warning(f"{name}_busy", "It changed while it was being read.", "Run doctor again.")]
+    return findings
+
+
+def _read_journal(installation: Installation, database: sqlite3.Connection) -> Iterator[Finding]:
+    rows = count_by_state(database)
+    yield from _judge_counts(installation, rows.get("pending", 0), rows.get("rejected", 0), sqlite.size_of(database))
+
+
+def _read_archive(installation: Installation, database: sqlite3.Connection) -> Iterator[Finding]:
+    facts, counts, graph = archive.read_facts(database), archive.count_live(database), installation.layout.database
+    state = "ready" if set(facts.get("filled", ())) >= set(Store) else "filling"
+    held = {store.value: counts[store] for store in Store}
+    yield ok(f"It is {describe_archive({'state': state, 'bytes': sqlite.size_of(database), **held})}.")
+    if counts[Store.TRIPLES] and facts.get("origin") == "folder" and not (graph / "db").exists():
+        message = f"{graph} is missing or empty, though the archive holds {counted(counts[Store.TRIPLES], 'triple')}."
+        yield fault("graph_missing", message, "Start the supervisor, which puts them back.")
 
 
 @contextmanager
 def _untouched(path: Path) -> Iterator[sqlite3.Connection]:
-    """Even a read-only connection makes files beside the journal. An immutable one does not, but ignores its log."""
+    """Even a read-only connection makes files beside it. An immutable one does not, but ignores its log."""
     with ExitStack() as stack:
         uri = f"{path.as_uri()}?immutable=1"
         if sqlite.log_of(path).exists():

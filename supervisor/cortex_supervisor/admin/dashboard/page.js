@@ -6,12 +6,13 @@ const RECONNECT_MS = 1000;
 const VERDICTS = { healthy: "good", degraded: "warn", unhealthy: "bad" };
 const STATES = { running: "good", failed: "bad", absent: "bad" };
 const BREAKERS = { closed: "good", "half-open": "warn", open: "bad" };
-const INCIDENTS = { crash: "bad", detach: "bad", journal: "bad", snapshot: "warn", recovery: "good" };
+const INCIDENTS = { crash: "bad", detach: "bad", journal: "bad", snapshot: "warn", repair: "warn", recovery: "good" };
 
 const byId = (id) => document.getElementById(id);
 const shown = (value, format = String) => (value == null ? "–" : format(value));
 const whole = (number) => number.toLocaleString("en");
 const rough = (number) => number.toLocaleString("en", { maximumFractionDigits: number < 10 ? 1 : 0 });
+const mebibytes = (bytes) => `${rough(bytes / 2 ** 20)} MiB`;
 const briefly = (seconds) => (seconds < 1 ? `${rough(seconds * 1000)} ms` : `${rough(seconds)} s`);
 
 const CHARTS = {
@@ -86,7 +87,7 @@ function showCortex(cortex, cpu) {
     figure("State", cortex.state, { level: STATES[cortex.state] ?? "warn", note: owner }),
     figure("Version", shown(cortex.version)),
     figure("Uptime", shown(cortex.uptimeSeconds, duration)),
-    figure("Memory", shown(cortex.memoryBytes, (bytes) => `${rough(bytes / 2 ** 20)} MiB`)),
+    figure("Memory", shown(cortex.memoryBytes, mebibytes)),
     figure("CPU", shown(cortex.pid && cpu, (share) => `${rough(share * 100)} %`)),
     figure("Restarts", whole(cortex.restarts)),
   );
@@ -101,6 +102,16 @@ function showWrites({ pending, rejected, unsaved, oldestSeconds }) {
     figure("Waiting", whole(pending), pending ? { level: "warn", note: `oldest ${shown(oldestSeconds, duration)}` } : {}),
     figure("Rejected", whole(rejected), rejected ? { level: "bad" } : {}),
     figure("Being saved", whole(unsaved)),
+  );
+}
+
+function showArchive({ state, triples, memories, proofs, bytes }) {
+  fill(
+    byId("archive"),
+    figure("State", state, { level: state === "ready" ? "good" : "warn", note: mebibytes(bytes) }),
+    figure("Triples", whole(triples)),
+    figure("Memories", whole(memories)),
+    figure("Proofs", whole(proofs)),
   );
 }
 
@@ -144,6 +155,7 @@ function show(status, points) {
   fill(byId("daemon"), `${status.version} · ${status.url} · up ${duration(status.uptimeSeconds)}`);
   showCortex(status.cortex, points.at(-1)?.cpu);
   showWrites(status.journal);
+  showArchive(status.archive);
   showFeatures(status);
   showList("checks", status.checks.map(checkItem), "None. Add them under supervisor.checks.");
   showList("timeline", status.incidents.map((each) => incidentItem(each, status.now)).reverse(), "Nothing has happened.");
