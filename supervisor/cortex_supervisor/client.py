@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 from urllib.parse import urlsplit
 
+from cortex_supervisor import presence
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import read_record
 from cortex_supervisor.layout import Layout
@@ -20,6 +22,7 @@ from cortex_supervisor.settings.locate import data_dir
 TIMEOUT = 5.0
 """Seconds for an answer that takes no work."""
 
+_POLL = 0.05
 _MAX_ANSWER_BYTES = 64 * 1024 * 1024
 
 Verdict = Literal["healthy", "degraded", "unhealthy"]
@@ -114,6 +117,14 @@ class TimedOut(NoAnswer):
     """The time ran out first."""
 
 
+class Unreachable(TimedOut):
+    """A supervisor has the data folder, and there is no way to talk to it."""
+
+    def __init__(self, message: str, pid: int | None = None) -> None:
+        super().__init__(message)
+        self.pid = pid
+
+
 @dataclass(frozen=True)
 class Daemon:
     """A daemon that has shown itself to be the one in the contact file, so that it may be sent the token."""
@@ -122,6 +133,12 @@ class Daemon:
     """As it was when the daemon was found."""
     url: str
     token: str = field(repr=False)
+    contact: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def displacement(self) -> str | None:
+        """What it says if its files are no longer in the data folder."""
+        return next((each["message"] for each in self.status["reasons"] if each.get("code") == "data_displaced"), None)
 
     def get(self, route: str, *, timeout: float = 60) -> Any:
         return self._ask("GET", route, None, timeout)
@@ -163,8 +180,25 @@ def connect(layout: Layout, timeout: float = TIMEOUT) -> Daemon:
 
 
 def find(layout: Layout, timeout: float = TIMEOUT) -> Daemon | None:
-    """None if there is no daemon. Raises TimedOut if there is one that does not answer."""
-    if not (contact := read_contact(layout)):
+    """None if there is no daemon. Raises TimedOut if there is one that does not answer or cannot be reached."""
+    deadline = time.monotonic() + timeout
+    while not (daemon := _reach(layout, timeout)):
+        if not presence.is_guarded(layout) and not presence.holder(layout):
+            return None
+        if time.monotonic() >= deadline:
+            pid = presence.holder(layout)
+            raise Unreachable(
+                f"a supervisor{f' (PID {pid})' if pid else ''} has {layout.data}, but cannot be reached. It is still "
+                f"starting, or is a command at work with no daemon, or {layout.contact} is lost or cannot be read. "
+                "Try again as the folder's owner, or end it with `cortex-supervisor stop`.",
+                pid,
+            )
+        time.sleep(_POLL)
+    return daemon
+
+
+def _reach(layout: Layout, timeout: float) -> Daemon | None:
+    if not (contact := _own_contact(layout)):
         return None
     try:
         _, answer = exchange("GET", f"{contact['url']}/_supervisor/status", timeout)
@@ -176,11 +210,18 @@ def find(layout: Layout, timeout: float = TIMEOUT) -> Daemon | None:
         return None
     # A killed daemon leaves its file, and anybody may have the port now. Under socket activation it is a new daemon,
     # which our request has just started, so look at the file again.
-    latest = read_contact(layout)
+    latest = _own_contact(layout)
     if latest and latest["url"] == contact["url"] and isinstance(answer, dict) and answer.get("pid") == latest["pid"]:
         document: Any = answer
-        return Daemon(document, latest["url"], latest["token"])
+        return Daemon(document, latest["url"], latest["token"], latest)
     return None
+
+
+def _own_contact(layout: Layout) -> dict[str, Any] | None:
+    contact = read_contact(layout)
+    if contact and not (_exists(contact["pid"]) and presence.is_copied(layout, contact["pid"])):
+        return contact
+    return presence.lost_contact(layout)
 
 
 def read_contact(layout: Layout) -> dict[str, Any] | None:

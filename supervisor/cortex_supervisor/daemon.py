@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import resource
 import secrets
 import signal
@@ -17,12 +16,13 @@ import uvloop
 
 from cortex_supervisor import __version__, systemd
 from cortex_supervisor.admin.control import Control
+from cortex_supervisor.admin.preload import preload
 from cortex_supervisor.admin.routes import Admin
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
-from cortex_supervisor.files import write_record
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
 from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.ownership.contact import Contact
 from cortex_supervisor.ownership.lock import sole_supervisor
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.server import Server
@@ -62,11 +62,8 @@ def run(
 
     with sole_supervisor(layout):
         logbook = Logbook(loaded.settings.supervisor.log, log_file)
-        layout.contact.unlink(missing_ok=True)
-        try:
-            uvloop.run(main())
-        finally:
-            layout.contact.unlink(missing_ok=True)
+        preload()
+        uvloop.run(main())
 
 
 class Daemon:
@@ -75,7 +72,7 @@ class Daemon:
     ) -> None:
         settings = loaded.settings
         self._current = current = Current(settings, loaded.secrets_dir)
-        self._layout = layout = Layout(settings.cortex.data_dir)
+        layout = Layout(settings.cortex.data_dir)
         self._load_again = load_again
         self._logbook = logbook
         self._activated = bool(inherited)
@@ -83,6 +80,8 @@ class Daemon:
         self._stop_requested = asyncio.Event()
         self._reload_requested = asyncio.Event()
         self._reloading = asyncio.Lock()
+        self._contact = Contact(layout, self._token)
+        self._contact.describe(settings, loaded.fingerprint)
         logbook.conceal([self._token])
         self._take_note_of(loaded)
 
@@ -109,6 +108,7 @@ class Daemon:
 
         async with self._supervisor.running() as tasks:
             tasks.create_task(self._accept())
+            tasks.create_task(self._contact.keep(self._supervisor.journal.database.displacement))
             tasks.create_task(self._checks.run())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())
@@ -150,11 +150,7 @@ class Daemon:
             for listener in sockets:
                 self._server.listen(listener)
             log.info("listening", url=self._address.url, version=__version__)
-            contact = {"pid": os.getpid(), "url": self._address.url, "token": self._token}
-            try:
-                write_record(self._layout.contact, contact, durable=False)
-            except OSError as error:
-                log.error("cannot write the contact file, so commands will not find us", error=error.strerror)
+            self._contact.publish(self._address.url)
 
     async def _reload(self) -> Reload:
         async with self._reloading:
@@ -165,6 +161,7 @@ class Daemon:
                 raise SupervisorError(f"{error}\nThe old settings stay in force.") from error
             reload = apply_reload(self._current.settings, loaded.settings)
             self._current.settings = settings = reload.settings
+            self._contact.describe(settings, None if reload.need_daemon_restart else loaded.fingerprint)
             self._take_note_of(loaded)
             self._logbook.set_level(settings.supervisor.log)
             self._supervisor.breakers.configure(settings.cortex.resilience)

@@ -1,12 +1,13 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
+import errno
 import json
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,32 @@ from cortex_supervisor.errors import ConfigurationError
 
 RECORD_VERSION = 1
 
+_UNSUPPORTED = (errno.EPERM, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+
+
+@contextmanager
+def if_supported() -> Iterator[None]:
+    """For what some file systems lack and we can do without, such as modes on exFAT."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+
+
+def identity(file: Path | int) -> tuple[int, int] | None:
+    """Which file has this path or descriptor. No other can get the same identity while this one is open."""
+    with suppress(OSError):
+        status = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
+        return status.st_dev, status.st_ino
+    return None
+
 
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with if_supported() if path.is_dir() else nullcontext():
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -44,7 +66,8 @@ def copy_file(source: Path, destination: Path, mode: int) -> None:
     """Works across file systems, and while `destination` is being executed."""
     with replacing(destination) as draft:
         shutil.copyfile(source, draft)
-        draft.chmod(mode)
+        with if_supported():
+            draft.chmod(mode)
 
 
 def write_record(path: Path, fields: Mapping[str, object], *, durable: bool = True) -> None:
@@ -73,10 +96,15 @@ def newer_format(path: Path, version: int) -> ConfigurationError:
 
 
 def set_aside(path: Path, folder: Path) -> Path:
-    """Moves it into a new folder inside `folder`, and returns that."""
+    """Moves it into a new folder inside `folder`, and returns that. A link to a folder stays, and that is emptied."""
     kept = stamped(folder, path.name.partition(".")[0])
     kept.mkdir()
-    shutil.move(path, kept / path.name)
+    if path.is_symlink() and path.is_dir():
+        (kept / path.name).mkdir()
+        for entry in list(path.iterdir()):
+            shutil.move(entry, kept / path.name)
+    else:
+        shutil.move(path, kept / path.name)
     for changed in (kept, folder, path.parent):
         sync(changed)
     return kept

@@ -5,13 +5,15 @@ import json
 import os
 import sys
 import time
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from cortex_supervisor import client
+from cortex_supervisor import client, drift
+from cortex_supervisor.account import create_as_owner
 from cortex_supervisor.errors import EX_CONFIG, ConfigurationError, SupervisorError
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, absolute, is_path
+from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, absolute, is_path, setting_path
 from cortex_supervisor.settings.mayros import MayrosConfig
 
 TIMEOUT = 60.0
@@ -21,19 +23,24 @@ SYSTEM_UNITS = Path("/etc/systemd/system")
 _POLL = 0.05
 _ON_ITS_WAY = ("activating", "active", "reloading", "deactivating")
 _BETWEEN_STARTS = 1.0
-_PATH_VARIABLES = (
-    f"{PREFIX}CORTEX__DATA_DIR",
-    f"{PREFIX}CORTEX__BINARY_PATH",
-    "MAYROS_HOME",
-    "MAYROS_STATE_DIR",
-)
+_OUR_PATHS = (f"{PREFIX}CORTEX__DATA_DIR", f"{PREFIX}CORTEX__BINARY_PATH")
+_MAYROS_PATHS = ("MAYROS_HOME", "MAYROS_STATE_DIR")
 
 
 def ensure(config: str | os.PathLike[str] | None = None, *, timeout: float = TIMEOUT) -> str:
     """Starts the daemon unless it runs, waits until it serves, and returns its URL.
 
     Raises SupervisorError, with the reason, if it cannot start or does not serve within `timeout` seconds.
+    Warns if a daemon that was running already is of another version, or has other settings.
     """
+    url, notes = find_or_start(config, timeout)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return url
+
+
+def find_or_start(config: str | os.PathLike[str] | None, timeout: float) -> tuple[str, list[str]]:
+    """The URL, and what a person should know about the daemon there."""
     layout = client.layout_of(config)
     deadline = time.monotonic() + timeout
     next_start = 0.0
@@ -44,12 +51,12 @@ def ensure(config: str | os.PathLike[str] | None = None, *, timeout: float = TIM
                 if daemon.status["stopping"]:
                     obstacle = f"the last one (PID {daemon.status['pid']}) is still stopping"
                 elif daemon.status["ready"]:
-                    return daemon.url
+                    return daemon.url, list(drift.notes(daemon, None if config is None else Path(config)))
             elif time.monotonic() >= next_start:
                 if (scope := _unit_scope(layout)) is not None:
                     _start_unit(scope, deadline)
                 elif url := _start_in_turn(config, layout, deadline):
-                    return url
+                    return url, []
                 next_start = time.monotonic() + _BETWEEN_STARTS
         except client.TimedOut as error:
             obstacle = str(error).removesuffix(".")
@@ -117,7 +124,7 @@ def _start_unit(scope: list[str], deadline: float) -> None:
 
 def _start_in_turn(config: str | os.PathLike[str] | None, layout: Layout, deadline: float) -> str | None:
     """The URL, or None if somebody else is starting the daemon. Taking turns only saves work: it has its own lock."""
-    layout.create()
+    create_as_owner(layout)
     with layout.ours.joinpath("launch.lock").open("a") as turn:
         try:
             fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -171,7 +178,10 @@ def _environment() -> dict[str, str]:
     from cortex_supervisor.cortex.binary import clean_environment
 
     environment = clean_environment(os.environ) | {k: v for k, v in os.environ.items() if k.startswith(PREFIX)}
-    for name in _PATH_VARIABLES:
+    for name in _OUR_PATHS:
+        if is_path(value := environment.get(name, "")) and isinstance(path := setting_path(value), str):
+            environment[name] = path
+    for name in _MAYROS_PATHS:
         if is_path(value := environment.get(name, "")) and not value.startswith("~"):
             environment[name] = str(absolute(value))
     for name in ("PATH", "PYTHONPATH"):

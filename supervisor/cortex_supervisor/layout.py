@@ -1,5 +1,6 @@
 """Where each file lives in the data folder. docs/architecture.md says what each holds."""
 
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -30,6 +31,7 @@ class Layout:
         self.backups = ours / "backups"
 
     def create(self) -> None:
-        self.data.mkdir(parents=True, exist_ok=True)
+        self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.ours.mkdir(mode=0o700, exist_ok=True)
-        self.ours.chmod(0o700)
+        with suppress(OSError):  # Some file systems have no modes. `doctor` says so if it is not private.
+            self.ours.chmod(0o700)

@@ -2,10 +2,15 @@
 
 import logging
 import logging.handlers
+import os
+import queue
+import stat
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +18,14 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from cortex_supervisor.errors import ConfigurationError
+from cortex_supervisor.files import identity
 from cortex_supervisor.policy.flood import FloodGate
 from cortex_supervisor.settings.models import MIB, Log
 
 KEPT_ENTRIES = 1000
 SHORTEST_SECRET = 6  # Masking anything shorter would garble ordinary words.
+BACKLOG_LINES = 1000
+FLUSH_SECONDS = 1.0
 
 
 class Logbook:
@@ -37,7 +45,7 @@ class Logbook:
             structlog.processors.format_exc_info,
             self._mask_entry,
         ]
-        handler = _rotated(file) if file else logging.StreamHandler()
+        handler = _handler_for(file)
         handler.addFilter(self._admit_foreign)
         handler.setFormatter(
             structlog.stdlib.ProcessorFormatter(
@@ -49,6 +57,7 @@ class Logbook:
         )
         logging.raiseExceptions = False  # A full disk or a closed pipe must not stop supervision.
         logging.basicConfig(handlers=[handler], force=True)
+        logging.captureWarnings(True)
         structlog.configure(
             processors=[
                 structlog.stdlib.filter_by_level,
@@ -94,8 +103,72 @@ class Logbook:
         return entry
 
 
-def _rotated(file: Path) -> logging.Handler:
+class _Stream(logging.Handler):
+    """Writes to a descriptor. What Python's own buffer failed to write would turn our exit code into 120."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self._descriptor = descriptor
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._send(self.format(record))
+        except Exception:
+            self.handleError(record)
+
+    def _send(self, line: str) -> None:
+        data = f"{line}\n".encode(errors="backslashreplace")
+        with suppress(OSError):
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+
+
+class _UnhurriedStream(_Stream):
+    """For a terminal, pipe or socket, whose reader may stop at any time. Lines past the backlog are dropped."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._backlog: queue.Queue[str] = queue.Queue(BACKLOG_LINES)
+        self._dropped = 0
+        threading.Thread(target=self._write_backlog, name="log", daemon=True).start()
+
+    def flush(self) -> None:
+        backlog = self._backlog
+        with backlog.all_tasks_done:
+            backlog.all_tasks_done.wait_for(lambda: not backlog.unfinished_tasks, FLUSH_SECONDS)
+
+    def _send(self, line: str) -> None:
+        if self._backlog.full():
+            self._dropped += 1
+            return
+        if self._dropped:
+            notice = {"msg": f"{self._dropped} lines were dropped, as the log was not read", "levelname": "WARNING"}
+            line, self._dropped = f"{self.format(logging.makeLogRecord(notice))}\n{line}", 0
+        self._backlog.put_nowait(line)
+
+    def _write_backlog(self) -> None:
+        while True:
+            super()._send(self._backlog.get())
+            self._backlog.task_done()
+
+
+class _File(logging.handlers.RotatingFileHandler):
+    """Begins anew if the file has been moved or deleted."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self.stream and identity(self.stream.fileno()) != identity(Path(self.baseFilename)):
+            with suppress(OSError):
+                earlier, self.stream = self.stream, self._open()
+                earlier.close()
+        super().emit(record)
+
+
+def _handler_for(file: Path | None) -> logging.Handler:
     try:
-        return logging.handlers.RotatingFileHandler(file, maxBytes=5 * MIB, backupCount=2, encoding="utf-8")
+        if file and (file.is_file() or not file.exists()):
+            return _File(file, maxBytes=5 * MIB, backupCount=2, encoding="utf-8")
+        # Opened for reading too, a named pipe does not wait for a reader.
+        descriptor = os.open(file, os.O_RDWR | os.O_NOCTTY) if file else sys.stderr.fileno()
     except OSError as error:
         raise ConfigurationError(f"cannot log to {file}: {error.strerror}. Name a file that can be written.") from error
+    return _Stream(descriptor) if stat.S_ISREG(os.fstat(descriptor).st_mode) else _UnhurriedStream(descriptor)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import newer_format, stamped, sync
+from cortex_supervisor.files import identity, newer_format, stamped, sync
 
 ANY_OF = "(SELECT value FROM json_each(?))"
 """For `IN`, with one argument made by `listing`."""
@@ -18,6 +18,28 @@ _LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 
 class _Damaged(Exception):
     pass
+
+
+class Connection(sqlite3.Connection):
+    """SQLite goes on committing to files that have been moved or deleted, where nobody will find the commits."""
+
+    _files: Sequence[tuple[Path, object]] = ()
+
+    def remember_files(self, path: Path) -> None:
+        self._files = [(file, identity(file)) for file in (path, log_of(path))]
+
+
+def displacement(database: sqlite3.Connection) -> str | None:
+    """Names a file that it has open and that is no longer the one at its path."""
+    for path, opened in database._files if isinstance(database, Connection) else ():
+        if identity(path) != opened:
+            return f"{path} has been moved, deleted or replaced"
+    return None
+
+
+def check_in_place(database: sqlite3.Connection) -> None:
+    if fault := displacement(database):
+        raise sqlite3.OperationalError(fault)
 
 
 def listing(values: Iterable[object]) -> str:
@@ -82,12 +104,14 @@ def size_of(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0])
 
 
-def _open(path: Path, formats: Sequence[str], set_aside: Path) -> sqlite3.Connection:
+def _open(path: Path, formats: Sequence[str], set_aside: Path, *, alone: bool = False) -> sqlite3.Connection:
     if has_unusable_log(path):
         raise _Damaged(put_aside(path, set_aside))
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, factory=Connection)
     try:
+        if alone:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
         if is_damaged(database):
             raise _Damaged(put_aside(path, set_aside))
         if (version := version_of(database)) > len(formats):
@@ -99,8 +123,12 @@ def _open(path: Path, formats: Sequence[str], set_aside: Path) -> sqlite3.Connec
         if steps := formats[version:]:
             database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {len(formats)}; COMMIT;")
             sync(path.parent)
-    except BaseException:
+        database.remember_files(path)
+    except BaseException as error:
         database.close()
+        # Some shared folders cannot map a file into memory. A connection that shares with no other need not.
+        if not alone and getattr(error, "sqlite_errorname", "").startswith("SQLITE_IOERR_SHM"):
+            return _open(path, formats, set_aside, alone=True)
         raise
     return database
 

@@ -128,6 +128,7 @@ class Archive:
 
     async def change(self, work: Callable[[Database], T]) -> T:
         def in_transaction(database: Database) -> T:
+            sqlite.check_in_place(database.connection)
             with database.transaction():
                 if "batch" not in database.facts:  # Or a new archive would pass for an older copy.
                     database.note({"batch": self._journal.database.counters["batch"]})

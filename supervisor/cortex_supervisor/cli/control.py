@@ -1,17 +1,12 @@
 """`restart`, `stop` and `reload`. Each waits for its result."""
 
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from cortex_supervisor import client
+from cortex_supervisor import client, stopping
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import report
-from cortex_supervisor.errors import SupervisorError
-
-_POLL = 0.02
 
 
 @click.command(epilog=examples("restart"))
@@ -32,27 +27,11 @@ def restart(config: Path | None, as_json: bool) -> None:
 def stop(config: Path | None, as_json: bool) -> None:
     """Stop the daemon and its Cortex safely.
 
-    Waits until the daemon has gone. With no daemon, says so and exits 0.
+    Waits until the daemon has gone, and says how many writes are still queued. With no daemon, says so and exits 0.
     """
-    import psutil
-
     layout = client.layout_of(config)
-    if not (daemon := client.find(layout)):
-        report({"stopped": False, "pid": None}, f"No daemon is running on {layout.data}.", as_json=as_json)
-        return
-    pid = daemon.status["pid"]
-    if not daemon.status["stopping"]:
-        daemon.post("stop")
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        # A zombie has let go of everything, and its parent may be the very program that waits for us.
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(_POLL)
-    if (left := client.read_contact(layout)) and left["token"] == daemon.token:
-        raise SupervisorError(
-            f"the daemon (PID {pid}) did not finish its stop. Accepted writes are in its journal, for the next start."
-        )
-    report({"stopped": True, "pid": pid}, f"Stopped the daemon (PID {pid}).", as_json=as_json)
+    outcome = stopping.stop(config)
+    report(outcome, stopping.describe(outcome, layout), as_json=as_json)
 
 
 @click.command(epilog=examples("reload"))

@@ -27,7 +27,7 @@ def ensure(config: Path | None, timeout: float, as_json: bool) -> None:
     Waits until it serves. If a systemd unit is installed for the same data folder, starts that unit; otherwise the
     daemon goes into the background. If the start fails, prints the reason and exits with the daemon's code.
     """
-    url = launch.ensure(config, timeout=timeout)
+    url = _ensure(config, timeout)
     report({"url": url}, url, as_json=as_json)
 
 
@@ -47,7 +47,7 @@ def execute(config: Path | None, timeout: float, command: tuple[str, ...]) -> No
     """
     if not command[0]:
         raise click.UsageError("the command's name is empty")
-    url = launch.ensure(config, timeout=timeout)
+    url = _ensure(config, timeout)
     address = urlsplit(url)
     variables = {"CORTEX_URL": url, "CORTEX_HOST": str(address.hostname), "CORTEX_PORT": str(address.port)}
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -57,3 +57,10 @@ def execute(config: Path | None, timeout: float, command: tuple[str, ...]) -> No
     except OSError as error:
         say(f"cannot run {command[0]}: {error.strerror}", err=True)
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _ensure(config: Path | None, timeout: float) -> str:
+    url, notes = launch.find_or_start(config, timeout)
+    for note in notes:
+        say(f"note: {note}", err=True)
+    return url

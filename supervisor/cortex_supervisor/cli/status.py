@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from cortex_supervisor import client
+from cortex_supervisor import client, drift
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
 from cortex_supervisor.words import counted, describe_archive, duration, mebibytes
@@ -36,7 +36,7 @@ def status(config: Path | None, as_json: bool) -> None:
         "archive": [describe_archive(document["archive"])] if "archive" in document else [],  # 0.1.0 has none.
         "breakers": [_breakers(document)],
         "checks": [_check(check) for check in document["checks"]],
-        "daemon": [_daemon(document)],
+        "daemon": [_daemon(document), *([f"{old} {drift.UPGRADE}"] if (old := drift.other_version(document)) else [])],
         "incidents": [_incident(incident) for incident in reversed(document["incidents"][-_INCIDENTS:])],
     }
     width = max(map(len, sections))

@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from cortex_supervisor import client
+from cortex_supervisor.account import create_as_owner
 from cortex_supervisor.cli.common import config_option, examples, json_option, scratch_folder
 from cortex_supervisor.cli.terminal import report, say
 from cortex_supervisor.errors import SupervisorError
@@ -49,7 +50,7 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
     settings = load(config).settings
     layout, limits = Layout(settings.cortex.data_dir), settings.supervisor.update
     try:
-        layout.create()
+        create_as_owner(layout)
         with _download_folder(layout) as folder:
             candidate = folder / "aingle-cortex"
             with _progress() as progress:
@@ -74,7 +75,8 @@ def _download_folder(layout: Layout) -> Iterator[Path]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             for left in layout.ours.glob(f"{_SCRATCH}*"):
                 shutil.rmtree(left, ignore_errors=True)
-        fcntl.flock(lock, fcntl.LOCK_SH)
+        with suppress(OSError):  # Where a folder cannot be locked, nobody cleans up either.
+            fcntl.flock(lock, fcntl.LOCK_SH)
         with scratch_folder(_SCRATCH, layout.ours) as folder:
             yield folder
     finally:

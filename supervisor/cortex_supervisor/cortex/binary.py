@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -27,6 +28,8 @@ _OURS_ALONE = re.compile(
 )
 # By default Cortex colours its log even on a pipe, and writes two lines for each request.
 _QUIET_LOG = {"NO_COLOR": "1", "RUST_LOG": "aingle_cortex=info"}
+# Where a library is missing the loader exits with 127, but where one is too old, with 1.
+_LOADER_FAULT = re.compile(r"not found \(required by|Error (loading shared library|relocating)|^dyld\b", re.MULTILINE)
 _EXEC_HINTS = {
     errno.ENOEXEC: "it is not a program for this kind of machine",
     errno.EACCES: "check that it is an executable file, on a file system that allows programs",
@@ -58,6 +61,39 @@ def locate(configured: Path | None) -> Path | None:
     """The executable to run. A configured path has no fallback."""
     found = shutil.which(configured.absolute()) if configured else shutil.which(default_path()) or shutil.which(NAME)
     return Path(found).absolute() if found else None
+
+
+def why_missing(configured: Path | None, proven: Path) -> str:
+    """Why `locate` finds nothing, and what to do about it."""
+    if file := unrunnable(configured):
+        return f"{file} is not executable; {how_to_allow(file)}"
+    return f"no executable was found at {where_expected(configured)}; {how_to_install(proven)}"
+
+
+def unrunnable(configured: Path | None) -> Path | None:
+    """The file that `locate` would have found, if it could be executed."""
+    places = [configured] if configured else [default_path(), *(Path(each, NAME) for each in os.get_exec_path())]
+    return next(filter(os.path.isfile, places), None)
+
+
+def where_expected(configured: Path | None) -> str:
+    path = configured or default_path()
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            return f"{path}, which is a folder"
+        if path.is_symlink():
+            return f"{path}, which is a broken link to {path.readlink()}"
+    return str(path) if configured else f"{path} or on PATH"
+
+
+def how_to_allow(file: Path) -> str:
+    return f"run `chmod +x {shlex.quote(str(file))}`, and check that its file system allows programs"
+
+
+def how_to_install(proven: Path) -> str:
+    if proven.is_file():
+        return f"`cortex-supervisor update {shlex.quote(str(proven))}` puts back the one that last ran well"
+    return "`cortex-supervisor update --latest` installs one"
 
 
 def install_path(configured: Path | None) -> Path:
@@ -95,8 +131,10 @@ def read_version(binary: Path, timeout: float = 5.0) -> Version | None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         said, complaint = (os.pread(file.fileno(), 4096, 0).decode(errors="replace") for file in (output, errors))
-    if process.returncode in (126, 127):  # From a wrapper's shell, or from the loader when a library is missing.
+    if process.returncode in (126, 127) or (process.returncode and _LOADER_FAULT.search(complaint)):
         raise SupervisorError(f"cannot run {binary}: {complaint.strip() or f'exit code {process.returncode}'}")
+    if process.returncode == -signal.SIGILL:
+        raise SupervisorError(f"cannot run {binary}: it uses instructions that this processor lacks (SIGILL)")
     return Version.parse(said) if process.returncode == 0 else None
 
 

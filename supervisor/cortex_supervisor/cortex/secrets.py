@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,8 +27,8 @@ def child_secrets(secrets_dir: Path, environ: Mapping[str, str]) -> dict[str, st
         if values != stored:
             # Unsaved secrets cost only the tokens of this run, which is no reason to go without Cortex.
             with contextlib.suppress(OSError):
-                secrets_dir.mkdir(parents=True, exist_ok=True)
-                with replacing(secrets_dir / FILE_NAME) as draft:
+                secrets_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with replacing(Path(os.path.realpath(secrets_dir / FILE_NAME))) as draft:
                     draft.write_text(json.dumps(values, indent=2))
     return {variable: values[key] for key, variable in _VARIABLES.items()}
 

@@ -134,7 +134,7 @@ class Snapshot:
             if name not in self.files:
                 (folder / name).unlink(missing_ok=True)
             elif present is None or present.files.get(name) != self.files[name]:
-                with replacing(folder / name) as draft:
+                with replacing((folder / name).resolve()) as draft:
                     draft.write_bytes(self.files[name])
 
     def write_copy(self, path: Path) -> None:

@@ -29,7 +29,11 @@ def examine(installation: Installation) -> Iterator[Finding]:
         yield ok(f"{layout.data} does not exist yet, and can be made.")
     elif layout.ours.exists() and (mode := stat.S_IMODE(layout.ours.stat().st_mode)) & 0o077:
         message = f"{layout.ours} has mode {mode:04o}. It holds the token and clients' writes, so it must be private."
-        yield fault("not_private", message, f"Run `chmod 700 {shlex.quote(str(layout.ours))}`.")
+        mend = f"Run `chmod 700 {shlex.quote(str(layout.ours))}`. With no modes, as on exFAT, mount with umask=077."
+        yield fault("not_private", message, mend)
+    elif all(folder.stat().st_mode & stat.S_IXOTH for folder in (layout.data, *layout.data.parents)):
+        message = f"Every account on this machine can enter {layout.data}, where the graph and the memories are."
+        yield warning("data_readable", message, f"Run `chmod 700 {shlex.quote(str(layout.data))}`.")
     else:
         yield ok(f"{layout.data} can be read and written.")
     yield _free_space(nearest, installation.settings.supervisor.journal.max_bytes)

@@ -7,13 +7,17 @@ from contextlib import suppress
 
 from cortex_supervisor import client
 from cortex_supervisor.doctor.findings import Finding, Installation, Occupants, fault, ok, warning
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.children import Claim
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
 from cortex_supervisor.ownership.ownership import UPSTREAM_HOST
-from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, reachable
+from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, occupant_for, reachable
 from cortex_supervisor.ownership.processes import name_of
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.load import Loaded
+from cortex_supervisor.settings.ports import may_move_upstream
 from cortex_supervisor.upstream.lanes import usable_lanes
 from cortex_supervisor.upstream.pool import authority, describe
 
@@ -31,12 +35,19 @@ def unusable_host(host: str) -> Finding | None:
 def find_occupants(loaded: Loaded) -> Occupants:
     current = Current(loaded.settings, loaded.secrets_dir)
     cortex, supervisor = loaded.settings.cortex, loaded.settings.supervisor
+    layout = Layout(cortex.data_dir)
+
+    async def look_at(host: str, port: int) -> Occupant:
+        with suppress(SupervisorError):  # A record that cannot be read is reported with the ports.
+            if not ((child := find_orphan(layout)) and child[1] == port):
+                return await occupant_for(layout, Claim(), current, host, port)
+        return await occupant(current, host, port)
 
     async def look() -> Occupants:
         found = await asyncio.gather(
-            occupant(current, cortex.host, cortex.port),
-            occupant(current, UPSTREAM_HOST, supervisor.upstream_port),
-            occupant(current, cortex.host, supervisor.spare_port),
+            look_at(cortex.host, cortex.port),
+            look_at(UPSTREAM_HOST, supervisor.upstream_port),
+            look_at(cortex.host, supervisor.spare_port),
         )
         return Occupants(*found)
 
@@ -68,11 +79,13 @@ def _upstream_port(installation: Installation) -> Finding:
             return ok(f"{setting}: port {port} is free.")
         message = f"{setting}: no Cortex listens on port {port}, and cortex.autoStart is false."
         return fault("nothing_to_attach", message, "Start a Cortex on that port, or set cortex.autoStart to true.")
-    if child := find_orphan(installation.layout):
+    if (child := find_orphan(installation.layout)) and child[1] == port:
         if installation.status:
             return ok(f"{setting}: port {port} is held by the daemon's Cortex (PID {child[0]}).")
         message = f"{_holder(setting, found, port)} It is the child of an earlier run."
         return warning("orphan", message, "Start the supervisor, which stops it safely.")
+    if found is not Occupant.CORTEX and may_move_upstream(installation.settings):
+        return ok(f"{_holder(setting, found, port)} The setting is not set, so Cortex gets a free port.")
     if found is not Occupant.CORTEX:
         return _taken(setting, found, port)
     if not spawns:

@@ -1,7 +1,8 @@
-"""The Cortex binary and its version."""
+"""The Cortex binary and its version, and the daemon's."""
 
 from collections.abc import Iterator
 
+from cortex_supervisor import drift
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError
@@ -12,6 +13,8 @@ _REPLACE = "Replace it with `cortex-supervisor update --latest`."
 def examine(installation: Installation) -> Iterator[Finding]:
     cortex = installation.settings.cortex
     yield _examine_binary(installation) if cortex.auto_start else ok("None is needed: cortex.autoStart is false.")
+    if installation.status and (versions := drift.other_version(installation.status)):
+        yield warning("daemon_version", versions, drift.UPGRADE)
     if installation.status is None and installation.layout.update_plan.exists():
         mend = "Start the supervisor, which undoes it; then update again."
         yield warning("update_interrupted", "An update was interrupted.", mend)
@@ -20,13 +23,12 @@ def examine(installation: Installation) -> Iterator[Finding]:
 def _examine_binary(installation: Installation) -> Finding:
     cortex = installation.settings.cortex
     if (path := binary.locate(cortex.binary_path)) is None:
-        expected = cortex.binary_path or binary.default_path()
-        if expected.is_file():
-            mend = "Run `chmod +x` on it, and check that its file system allows programs."
-            return fault("binary_not_executable", f"{expected} is not executable.", mend)
-        place = expected if cortex.binary_path else f"{expected} or on PATH"
-        mend = "Install one with `cortex-supervisor update --latest`, or set cortex.binaryPath."
-        return fault("binary_missing", f"There is no Cortex at {place}.", mend)
+        if file := binary.unrunnable(cortex.binary_path):
+            return fault(
+                "binary_not_executable", f"{file} is not executable.", f"As its owner, {binary.how_to_allow(file)}."
+            )
+        mend = f"{binary.how_to_install(installation.layout.proven_binary)}. Or set cortex.binaryPath."
+        return fault("binary_missing", f"There is no Cortex at {binary.where_expected(cortex.binary_path)}.", mend)
     try:
         version = binary.read_version(path)
     except SupervisorError as error:

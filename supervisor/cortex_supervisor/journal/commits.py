@@ -11,7 +11,7 @@ from typing import TypeVar
 import structlog
 
 from cortex_supervisor.journal.write import Write
-from cortex_supervisor.sqlite import size_of
+from cortex_supervisor.sqlite import displacement, size_of
 
 log = structlog.get_logger()
 
@@ -69,9 +69,13 @@ class Commits(ABC):
             self._notes_are_due = True
             asyncio.get_running_loop().call_later(NOTE_SECONDS, self._work.set)
 
+    def displacement(self) -> str | None:
+        """Why the next start would not find what is written now."""
+        return displacement(self._connection)
+
     def check_writable(self) -> None:
-        if self.error:
-            raise JournalError(f"the journal cannot be written ({self.error})")
+        if fault := self.error or self.displacement():
+            raise JournalError(f"the journal cannot be written ({fault})")
 
     async def settle(self) -> None:
         """Returns once every note so far is on disk."""

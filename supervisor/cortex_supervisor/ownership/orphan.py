@@ -9,7 +9,9 @@ import psutil
 
 from cortex_supervisor.files import read_record, write_record
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.children import cortexes_among
 from cortex_supervisor.ownership.processes import live_members, signal_group, started_since_boot
+from cortex_supervisor.presence import real
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.pool import Pool
@@ -33,7 +35,7 @@ def find_orphan(layout: Layout) -> tuple[int, int] | None:
                     later_by = started_since_boot(process) - started
                     is_ours = abs(later_by) < _CLOCK_SLACK if process.pid == group else later_by > -_CLOCK_SLACK
                     # After a reboot, the number and the time can both match by chance.
-                    if is_ours and str(layout.database) in process.cmdline():
+                    if is_ours and any(each.folder == real(layout.data) for each in cortexes_among([process])):
                         return group, port
     return None
 

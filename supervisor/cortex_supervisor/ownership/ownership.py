@@ -5,16 +5,26 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from cortex_supervisor.cortex import binary
+import structlog
+
+from cortex_supervisor.cortex import binary, sled
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.ownership.children import Claim, cortexes_on
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
-from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, reachable
+from cortex_supervisor.ownership.ports import Occupant, describe_holder, free_port, occupant_for, reachable
+from cortex_supervisor.presence import real
 from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.models import Supervisor
+from cortex_supervisor.settings.ports import may_move_upstream
+from cortex_supervisor.upstream.pool import accepts
+
+log = structlog.get_logger()
 
 UPSTREAM_HOST = "127.0.0.1"
+USUAL_UPSTREAM_PORT = Supervisor().upstream_port
 
 
 class Attach(NamedTuple):
@@ -35,6 +45,7 @@ class Wait(NamedTuple):
 class Ownership:
     def __init__(self, current: Current, layout: Layout, address: Address) -> None:
         self.lock = Lock(layout)
+        self._claim = Claim()
         self._current = current
         self._layout = layout
         self.address = address
@@ -50,7 +61,7 @@ class Ownership:
             # Mayros locks before it spawns, so while it holds the lock the clients' port must stay free for it.
             if (
                 find_orphan(self._layout)
-                or await self._has_cortex(UPSTREAM_HOST, supervisor.upstream_port, "supervisor.upstreamPort")
+                or isinstance(await self._look_upstream(), Attach)
                 or not (holder := self.lock.read().holder)
             ):
                 address.take_main_port()
@@ -71,8 +82,12 @@ class Ownership:
         except OSError as error:
             decision = Wait(f"cannot take {self._layout.lock} ({error.strerror})", blocked=True)
         if not isinstance(decision, Spawn):
-            self.lock.release()
+            self.release()
         return decision
+
+    def release(self) -> None:
+        self.lock.release()
+        self._claim.release()
 
     async def _decide(self, to_install: Path | None) -> Attach | Spawn | Wait:
         address, settings = self.address, self._current.settings
@@ -82,19 +97,48 @@ class Ownership:
             if holder := self.lock.read().holder:
                 return Wait(f"{holder} still holds the lock, and may start its own again")
             address.take_main_port()
-        if await self._has_cortex(UPSTREAM_HOST, settings.supervisor.upstream_port, "supervisor.upstreamPort"):
-            return Attach(UPSTREAM_HOST, settings.supervisor.upstream_port)
+        if isinstance(upstream := await self._look_upstream(), Attach):
+            return upstream
         if not settings.cortex.auto_start:
             return Wait(f"cortex.autoStart is false, and none listens on port {settings.supervisor.upstream_port}")
         if (found := to_install or binary.locate(settings.cortex.binary_path)) is None:
-            place = settings.cortex.binary_path or "~/.mayros/bin or on PATH"
-            return Wait(f"no executable was found at {place}; `cortex-supervisor update --latest` installs one")
+            return Wait(binary.why_missing(settings.cortex.binary_path, self._layout.proven_binary))
         if holder := self.lock.take():
             return Wait(f"{holder} holds the lock")
+        self._claim_port(upstream)
         return Spawn(found)
 
+    async def _look_upstream(self) -> Attach | int | None:
+        """A Cortex to attach to; else the port for our child, or None if it has to have another."""
+        current = self._current
+        if moved := current.moved_upstream_port:
+            return None if await accepts(UPSTREAM_HOST, moved) else moved
+        port = current.settings.supervisor.upstream_port
+        if not may_move_upstream(current.settings):
+            found = await self._has_cortex(UPSTREAM_HOST, port, "supervisor.upstreamPort")
+            return Attach(UPSTREAM_HOST, port) if found else port
+        # Whatever cortex.port is, a Cortex that has our data open on the usual port is the one to use.
+        if port != USUAL_UPSTREAM_PORT and sled.is_in_use(self._layout.database):
+            there = await asyncio.to_thread(cortexes_on, USUAL_UPSTREAM_PORT)
+            if any(cortex.folder == real(self._layout.data) for cortex in there):
+                port = USUAL_UPSTREAM_PORT
+        occupant = await occupant_for(self._layout, self._claim, current, UPSTREAM_HOST, port)
+        if occupant is Occupant.CORTEX:
+            return Attach(UPSTREAM_HOST, port)
+        return current.settings.supervisor.upstream_port if occupant is Occupant.NOBODY else None
+
+    def _claim_port(self, port: int | None) -> None:
+        current = self._current
+        while port is None or not self._claim.take(port):
+            if not (current.moved_upstream_port or may_move_upstream(current.settings)):
+                raise ConfigurationError(
+                    f"port {port} is kept for {Occupant.CHILD.value}. Change supervisor.upstreamPort."
+                )
+            current.moved_upstream_port = port = free_port(UPSTREAM_HOST)
+            log.info("the default upstreamPort is taken, so Cortex gets another", port=port)
+
     async def _has_cortex(self, host: str, port: int, setting: str) -> bool:
-        found = await occupant(self._current, host, port)
+        found = await occupant_for(self._layout, self._claim, self._current, host, port)
         if found not in (Occupant.NOBODY, Occupant.CORTEX):
             holder = await asyncio.to_thread(describe_holder, found, port)
             raise ConfigurationError(f"cannot start: {holder}. Stop it, or change {setting}.")

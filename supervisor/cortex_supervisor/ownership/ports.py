@@ -1,11 +1,15 @@
 """Finding out who holds a port."""
 
+import asyncio
+import socket
 from contextlib import suppress
 from enum import Enum
 
 import psutil
 
 from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.children import Claim, is_anothers_child
 from cortex_supervisor.ownership.processes import name_of
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Failure
@@ -15,6 +19,7 @@ from cortex_supervisor.upstream.pool import Pool, accepts
 class Occupant(Enum):
     NOBODY = "nobody"
     CORTEX = "a Cortex"
+    CHILD = "the Cortex of another cortex-supervisor"
     SUPERVISOR = "another cortex-supervisor"
     STRANGER = "a server that is not Cortex"
     SILENT = "a process that does not answer"
@@ -45,6 +50,21 @@ async def occupant(current: Current, host: str, port: int) -> Occupant:
     finally:
         pool.close()
     return Occupant.CORTEX if _sounds_like_cortex(answer) else Occupant.STRANGER
+
+
+async def occupant_for(layout: Layout, claim: Claim, current: Current, host: str, port: int) -> Occupant:
+    """As `occupant`, but CORTEX is one that a supervisor of this folder may use."""
+    found = await occupant(current, host, port)
+    if found is Occupant.CORTEX and (
+        claim.is_anothers(port) or await asyncio.to_thread(is_anothers_child, layout, port)
+    ):
+        return Occupant.CHILD
+    return found
+
+
+def free_port(host: str) -> int:
+    with socket.create_server((host, 0)) as server:
+        return int(server.getsockname()[1])
 
 
 def _sounds_like_cortex(health: Answer) -> bool:

@@ -71,6 +71,7 @@ class Facts:
     rejected: int = 0
     journal_full: bool = False
     journal_error: str | None = None
+    displacement: str | None = None
     flush_error: str | None = None
     damaged_journals: Sequence[str] = ()
     lost_snapshots: Sequence[str] = ()
@@ -84,6 +85,11 @@ _MEANWHILE = "Meanwhile reads get empty answers and writes are queued."
 
 
 def judge(facts: Facts) -> Verdict:
+    if facts.displacement:  # Any other reason would promise what no longer holds.
+        message = (
+            f"{facts.displacement}, so new writes are refused. Put it back, or stop the daemon and start it again."
+        )
+        return Verdict(Status.UNHEALTHY, [Reason("data_displaced", message, Status.UNHEALTHY)])
     reasons = [*_cortex(facts), *_journal(facts), *_archive(facts), *_features(facts), *_checks(facts)]
     reasons.sort(key=lambda reason: reason.severity is not Status.UNHEALTHY)
     return Verdict(reasons[0].severity if reasons else Status.HEALTHY, reasons)

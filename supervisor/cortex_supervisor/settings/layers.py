@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from cortex_supervisor.errors import ConfigurationError
-from cortex_supervisor.settings.documents import parse
+from cortex_supervisor.settings.documents import Unusable, parse
 
 PREFIX = "CORTEX_SUPERVISOR_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 DATA_DIR = ("cortex", "dataDir")
 PATH_KEYS = (DATA_DIR, ("cortex", "binaryPath"))
+VARIABLE = re.compile(r"\$\{(\w+)\}|(?<![^/])\$([A-Za-z_]\w*)", re.ASCII)
+"""Without braces, it counts only at the start of a name."""
 
 Values = dict[str, Any]
 
@@ -59,13 +61,25 @@ def anchor_paths(values: Values, base: Path = Path()) -> Values:
     for section, key in PATH_KEYS:
         value = lookup(values, (section, key))
         if isinstance(value, str | Path) and is_path(str(value)):
-            values[section][key] = str(absolute(str(value), base))
+            values[section][key] = setting_path(str(value), base)
     checks = lookup(values, ("supervisor", "checks"))
     for check in checks if isinstance(checks, list) else ():
         match check:
             case {"command": [str(program), *arguments]} if "/" in program and is_path(program):
                 check["command"] = [str(absolute(program, base)), *arguments]
     return values
+
+
+def setting_path(text: str, base: Path = Path()) -> str | Unusable:
+    """Absolute, with ~ and variables expanded, unless there is something at the path as it is written."""
+    if os.path.lexists(literal := absolute(text, base)):
+        return str(literal)
+    for found in VARIABLE.finditer(text):
+        if not os.environ.get(name := found[1] or found[2]):
+            return Unusable(f"needs the variable {name}, which is unset or empty; set it, or write the path out")
+    if os.path.expanduser(text).startswith("~"):  # noqa: PTH111
+        return Unusable(f"{text.partition('/')[0]} is no user's home; write ~/ for your own")
+    return str(absolute(VARIABLE.sub(lambda found: os.environ[found[1] or found[2]], text), base))
 
 
 def is_path(text: str) -> bool:

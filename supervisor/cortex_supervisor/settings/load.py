@@ -16,6 +16,7 @@ from cortex_supervisor.settings.faults import explain, unknown_key
 from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.keys import KEYS, SECTIONS, is_under
 from cortex_supervisor.settings.layers import (
+    VARIABLE,
     Layer,
     anchor_paths,
     default_layer,
@@ -26,8 +27,10 @@ from cortex_supervisor.settings.layers import (
     nest,
     origin_of,
 )
+from cortex_supervisor.settings.locate import fingerprint
 from cortex_supervisor.settings.mayros import MayrosConfig
 from cortex_supervisor.settings.models import Settings
+from cortex_supervisor.settings.ports import with_following_ports
 from cortex_supervisor.settings.variables import variable_layers
 
 _MASK = "**********"
@@ -52,11 +55,12 @@ class Loaded:
     """Warnings, each complete in itself."""
     secrets_dir: Path
     """Where Mayros keeps Cortex's secrets, given these settings."""
+    fingerprint: str | None = None
+    """That of their sources, unless flags are among them."""
 
     def rows(self) -> list[tuple[str, object, str]]:
         """Each key, its value as JSON with secrets masked, and its origin."""
-        values = self.settings.model_dump(mode="json", by_alias=True)
-        return [(name, _masked(lookup(values, key.path)), self.origins[name]) for name, key in KEYS.items()]
+        return [(name, value, self.origins[name]) for name, value in shown(self.settings).items()]
 
     def secrets(self) -> list[str]:
         """The values that must never be logged."""
@@ -71,6 +75,7 @@ class Loaded:
 
 def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyType({})) -> Loaded:
     """Raises ConfigurationError with one line for each fault. `flags` has dotted keys, such as "cortex.port"."""
+    sources = None if flags else fingerprint(config)
     file = find_file(config, os.environ)
     ours = [
         *([file_layer(file, read_text(file))] if file else []),
@@ -83,11 +88,17 @@ def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyT
     layers = [default_layer(), *_usable_layers(mayros), *ours]
     _refuse(_faults(layers))
 
-    settings = Settings.layered([layer.values for layer in layers])
+    settings = with_following_ports(Settings.layered([layer.values for layer in layers]))
     origins = {name: origin_of(layers, key.path) for name, key in KEYS.items()}
     _refuse(list(_port_clashes(settings, origins)))
     secrets_dir = mayros_dir() if origins["cortex.dataDir"] == "default" else settings.cortex.data_dir
-    return Loaded(settings, file, origins, [*mayros.notes, *_warnings(settings, origins)], secrets_dir)
+    return Loaded(settings, file, origins, [*mayros.notes, *_warnings(settings, origins)], secrets_dir, sources)
+
+
+def shown(settings: Settings) -> dict[str, object]:
+    """Each key's value as JSON, with secrets masked."""
+    values = settings.model_dump(mode="json", by_alias=True)
+    return {name: _masked(lookup(values, key.path)) for name, key in KEYS.items()}
 
 
 def _refuse(faults: list[str]) -> None:
@@ -151,6 +162,27 @@ def _warnings(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
         yield (
             f"{origins['cortex.host']}: cortex.host is {host}, beyond loopback. Cortex has no authentication, "
             "so whoever can reach that address can read and change all its data"
+        )
+    if (variable := VARIABLE.search(str(data := settings.cortex.data_dir))) and data.exists():
+        yield (
+            f"{origins['cortex.dataDir']}: cortex.dataDir: {variable[0]} is not expanded, because {data} exists. "
+            "Stop the daemon and move that folder if you meant the variable"
+        )
+    p2p = settings.cortex.p2p
+    if p2p.enabled and origins["cortex.p2p.port"] == "default" and p2p.port != KEYS["cortex.p2p.port"].field.default:
+        yield (
+            f"{origins['cortex.port']}: cortex.p2p.port follows cortex.port, so peers must use {p2p.port}. "
+            "Set it to the port that they know"
+        )
+    if p2p.enabled and p2p.mdns:
+        yield (
+            f"{origins['cortex.p2p.mdns']}: cortex.p2p.mdns does nothing in Cortex's published builds; "
+            "list the peers in cortex.p2p.manualPeers"
+        )
+    if "--cluster" in settings.supervisor.extra_args:
+        yield (
+            f"{origins['supervisor.extraArgs']}: supervisor.extraArgs: with --cluster, Cortex does not replicate "
+            "batches, events or proofs, and doubles its memories at each restart. The archive repairs nothing there"
         )
     for argument in settings.supervisor.extra_args:
         if argument.startswith("--") and "=" in argument:

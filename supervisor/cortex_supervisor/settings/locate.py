@@ -1,5 +1,6 @@
 """The data folder, found quickly and whatever is wrong with other settings, so that `status` and `stop` work."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.settings import layers
 from cortex_supervisor.settings.documents import Unusable, read_text
-from cortex_supervisor.settings.layers import DATA_DIR, PREFIX, Layer
+from cortex_supervisor.settings.layers import CONFIG_VARIABLE, DATA_DIR, PREFIX, Layer
 from cortex_supervisor.settings.mayros import MayrosConfig
 
 _VARIABLE = f"{PREFIX}CORTEX__DATA_DIR"
@@ -28,6 +29,14 @@ def data_dir(config: Path | None = None) -> Path:
             reason = value.reason if isinstance(value, Unusable) else "expected a path"
             raise ConfigurationError(f"{layer.origin}: cortex.dataDir: {reason}")
     return Path(layers.lookup(layers.default_layer().values, DATA_DIR))
+
+
+def fingerprint(config: Path | None) -> str:
+    """Changes when the settings file, our variables or Mayros's main file does. Empty if there are none of them."""
+    file = layers.find_file(config, os.environ)
+    ours = sorted(item for item in os.environ.items() if item[0].startswith(PREFIX) and item[0] != CONFIG_VARIABLE)
+    sources = (file and (file, read_text(file)), ours, MayrosConfig(os.environ).text)
+    return hashlib.sha256(ascii(sources).encode()).hexdigest() if any(sources) else ""
 
 
 def _highest_first(file: Path | None) -> Iterator[Layer]:

@@ -73,7 +73,7 @@ class MayrosConfig:
 
     def may_set(self, key: str) -> bool:
         """False only if no block can have this key. It needs no parsing, which is slow for JSON5."""
-        return any(word in self._text for word in (key, _INCLUDE, "\\u"))
+        return any(word in self.text for word in (key, _INCLUDE, "\\u"))
 
     def plugins(self, *, enabled: bool = True) -> list[str]:
         return [
@@ -112,7 +112,10 @@ class MayrosConfig:
         if keys == ("authToken",):
             return self._substitute(text, _TOKEN_REFERENCE)
         if ("cortex", *keys) in PATH_KEYS and is_path(text):
-            return str(self._path(text, file.parent))
+            path = self._path(text, file.parent)
+            if (bare := re.match(r"\$(\w+)", text)) and not os.path.lexists(path):
+                return Unusable(f"Mayros does not expand {bare[0]}; write ${{{bare[1]}}}")
+            return str(path)
         return text
 
     def _substitute(self, text: str, reference: re.Pattern[str]) -> str:
@@ -148,7 +151,7 @@ class MayrosConfig:
     # The tree, across includes
 
     @cached_property
-    def _text(self) -> str:
+    def text(self) -> str:
         try:
             return read_text(self.file) if self.file else ""
         except ConfigurationError as error:
@@ -160,7 +163,7 @@ class MayrosConfig:
         if self.file is None:
             return []
         try:
-            return self._expand(_Part(parse(self._text, self.file, last_key_wins=True), (self.file,)))
+            return self._expand(_Part(parse(self.text, self.file, last_key_wins=True), (self.file,)))
         except ConfigurationError as error:
             self._skip(error)
             return []

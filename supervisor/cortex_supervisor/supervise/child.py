@@ -24,7 +24,8 @@ log = structlog.get_logger()
 KEPT_LINES = 50
 LONGEST_LINE = 2000
 _CHUNK = 65536
-_LAUNCHER = Path(__file__).with_name("pdeathsig.py")
+# An upgrade may remove our files, and the virtual environment's link to Python, while we run.
+_LAUNCHER = (os.path.realpath(sys.executable), "-I", "-S", "-c", Path(__file__).with_name("pdeathsig.py").read_text())
 
 
 @cache
@@ -38,7 +39,7 @@ def dying_with_us() -> tuple[str, ...]:
         quick = (setpriv, "--pdeathsig", "TERM", *if_we_still_live)
         if subprocess.run([*quick, "/bin/sh", "-c", ":"], stderr=subprocess.DEVNULL).returncode == 0:
             return quick
-    return (sys.executable, "-I", "-S", str(_LAUNCHER), str(os.getpid()))
+    return (*_LAUNCHER, str(os.getpid()))
 
 
 class Exit(NamedTuple):

@@ -15,7 +15,7 @@ import structlog
 
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import has_room
+from cortex_supervisor.files import has_room, identity
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.orphan import stop_orphan
@@ -24,10 +24,11 @@ from cortex_supervisor.policy.restart import RestartBudget
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.child import Exit
+from cortex_supervisor.supervise.peers import resolve_peers
 from cortex_supervisor.supervise.phases import Event, Phases
 from cortex_supervisor.supervise.runner import Runner, StartFailed, Unfit
 from cortex_supervisor.supervise.updater import Moved, Updater
-from cortex_supervisor.update.binaries import Swaps
+from cortex_supervisor.update.binaries import Swaps, signature
 from cortex_supervisor.update.plan import Plan
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.pool import Pool
@@ -45,6 +46,7 @@ LONGEST_UPDATE = 600.0
 DISK_RETRY_SECONDS = 5.0
 STORAGE_FAILURES = 3
 _CANNOT_STORE = "its storage keeps failing, though the disk has room"
+_LOST_FILES = "its files have been moved, deleted or replaced"
 _CAUSES = ("crash", "hang", "unhealthy", "storage", "start_failed", "request", "update")
 
 
@@ -57,7 +59,9 @@ class Lifecycle:
         ownership: Ownership,
         runner: Runner,
         incidents: Incidents,
+        displacement: Callable[[], str | None],
     ) -> None:
+        """`displacement` names a file of ours that is no longer in the data folder."""
         self.restarts: dict[str, int] = dict.fromkeys(_CAUSES, 0)
         self.last_exit: Exit | None = None
         self.gave_up = False
@@ -72,6 +76,9 @@ class Lifecycle:
         self._budget = RestartBudget(time.monotonic)
         self._orders: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = asyncio.Queue()
         self._start_at = 0.0
+        self._displacement = displacement
+        self._stores: dict[Path, object] = {}
+        self._last_tried: object = None
         self._swaps = Swaps(current, runner.binaries)
 
     async def run(self) -> None:
@@ -85,6 +92,7 @@ class Lifecycle:
                     supervising = tasks.create_task(self._supervise())
                     work, outcome = await self._orders.get()
                     await cancel(supervising)
+                    await self._kill_if_displaced()
                     try:
                         outcome.set_result(await work())
                     except SupervisorError as error:
@@ -95,7 +103,7 @@ class Lifecycle:
             while not self._orders.empty():
                 self._orders.get_nowait()[1].set_exception(SupervisorError("the supervisor has stopped."))
             await self._runner.reap()
-            self._ownership.lock.release()
+            self._ownership.release()
         self._phases.fire(Event.ENDED)
 
     async def restart(self) -> str:
@@ -149,8 +157,9 @@ class Lifecycle:
         while True:
             if self._phases.phase is Phase.RUNNING:
                 await self._watch()
+            await self._kill_if_displaced()
             await self._runner.reap()
-            await asyncio.sleep(max(0.0, self._start_at - time.monotonic()))
+            await self._wait_for_next_start()
             try:
                 await self._bring_up()
             except Unfit as unfit:
@@ -160,9 +169,28 @@ class Lifecycle:
             except SupervisorError as error:
                 self._pause(Event.FAIL, str(error), self._current.settings.supervisor.restart.retry_failed_ms / 1000)
 
+    async def _wait_for_next_start(self) -> None:
+        """A pause ends early once somebody has changed the binary or the settings."""
+        seen = self._last_tried
+        while (left := self._start_at - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, LOOK_SECONDS))
+            seen, before = self._what_would_run(), seen
+            if seen == before != self._last_tried:  # Only once it has stopped changing: it may be being copied.
+                self._budget.reset()
+                self._start_at = 0.0
+        self._last_tried = self._what_would_run()
+
+    def _what_would_run(self) -> object:
+        settings = self._current.settings
+        path = binary.locate(settings.cortex.binary_path)
+        return settings, path, path and signature(path)
+
     async def _bring_up(self) -> None:
         if self._phases.phase in (Phase.BACKOFF, Phase.STOPPING):
             self._phases.fire(Event.START, self._phases.why)
+        if fault := self._displacement():
+            self._pause(Event.FAIL, fault, LOOK_SECONDS)
+            return
         interrupted = Plan.find(self._layout)
         decision = await self._ownership.decide(to_install=interrupted.target if interrupted else None)
         self.blocked = isinstance(decision, Wait) and decision.blocked
@@ -191,6 +219,7 @@ class Lifecycle:
         await runner.check_binary(path)
         if self._phases.phase is not Phase.STARTING:
             self._phases.fire(Event.START)
+        await resolve_peers(self._current)
         await in_thread(runner.binaries.stage, path, path, self._current.settings.cortex.binary_path)
         try:
             await runner.start(path)
@@ -203,7 +232,26 @@ class Lifecycle:
 
     def _serve(self) -> None:
         self.gave_up = False
+        self._note_stores()
         self._runner.serve()
+
+    def _note_stores(self) -> None:
+        files = [store / "db" for store in (self._layout.database, self._layout.proofs)]
+        self._stores = {file: opened for file in files if (opened := identity(file))}
+
+    def _has_lost_its_stores(self) -> bool:
+        return any(identity(file) != opened for file, opened in self._stores.items())
+
+    async def _watch_stores(self, pool: Pool) -> None:
+        """Cortex goes on writing to deleted files. The next child is repaired from the archive."""
+        while not self._has_lost_its_stores():
+            await asyncio.sleep(LOOK_SECONDS)
+        pool.close(_LOST_FILES)
+
+    async def _kill_if_displaced(self) -> None:
+        """On SIGTERM it would save its memories by path, over those of whatever folder is there now."""
+        if self._runner.child and self._displacement() and self._has_lost_its_stores():
+            await self._runner.reap(kill_after=0)
 
     async def _watch(self) -> None:
         """Returns once the Cortex that we serve is lost."""
@@ -215,6 +263,7 @@ class Lifecycle:
             watchers = [tasks.create_task(self._watch_health())]
             if child:
                 watchers.append(tasks.create_task(self._watch_binary()))
+                watchers.append(tasks.create_task(self._watch_stores(pool)))
             await pool.closed.wait()
             for watcher in watchers:
                 watcher.cancel()
@@ -226,7 +275,7 @@ class Lifecycle:
             self._crashed("crash", str(pool.fault), child.exited.result())
         else:
             cause = "unhealthy" if runner.liveness.failures and not runner.liveness.is_silent else "hang"
-            cause = "storage" if pool.fault == _CANNOT_STORE else cause
+            cause = "storage" if pool.fault in (_CANNOT_STORE, _LOST_FILES) else cause
             self._crashed(cause, str(pool.fault), Exit(None, None, f"was replaced: {pool.fault}", list(child.output)))
 
     async def _watch_health(self) -> None:
@@ -235,7 +284,7 @@ class Lifecycle:
         pool, prober, liveness = runner.pool, runner.prober, runner.liveness
         assert pool and prober
         async for _ in prober.rounds():
-            if pool.owned:
+            if pool.owned and not self._displacement():
                 with suppress(OSError):
                     self._ownership.lock.take()
                 await self._watch_storage(pool)
@@ -287,7 +336,10 @@ class Lifecycle:
 
     async def _move(self, candidate: Path) -> Moved:
         self._refuse_if_attached("update")
+        if fault := self._displacement():
+            raise SupervisorError(f"cannot update: {fault}.")
         target = binary.install_path(self._current.settings.cortex.binary_path)
+        await resolve_peers(self._current)
         try:
             if self._phases.pool is None:
                 if self._phases.phase is Phase.RUNNING:  # It has died this very moment.
@@ -301,6 +353,7 @@ class Lifecycle:
                 if interrupted := Plan.find(self._layout):
                     await self._updater.undo(interrupted)
             moved = await self._updater.move(candidate, target)
+            self._note_stores()
         finally:
             if self._phases.phase is Phase.UPDATING:
                 self._start_afresh()

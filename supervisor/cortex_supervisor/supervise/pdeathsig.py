@@ -1,4 +1,4 @@
-"""Run as `python pdeathsig.py PARENT_PID PROGRAM ARGUMENT...`: becomes PROGRAM, which gets SIGTERM if the parent dies.
+"""Run as `python -c SOURCE PARENT_PID PROGRAM ARGUMENT...`: becomes PROGRAM, which gets SIGTERM if the parent dies.
 
 Linux only. It is a program of its own because code that runs between fork and exec is unsafe in a process with threads.
 """

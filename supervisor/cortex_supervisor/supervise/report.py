@@ -48,6 +48,7 @@ class Report:
                 rejected=journal.rejected,
                 journal_full=journal.limits.full,
                 journal_error=journal.database.error,
+                displacement=journal.database.displacement(),
                 flush_error=journal.triples.flush_error,
                 damaged_journals=self._set_aside("journal"),
                 lost_snapshots=self._set_aside(LOST),

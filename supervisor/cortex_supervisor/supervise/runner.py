@@ -252,7 +252,7 @@ class Runner:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _spawn(self, path: Path, database: Path) -> tuple[Child, Pool]:
-        settings = self._current.settings
+        settings = self._current.for_child()
         secrets = child_secrets(self._current.secrets_dir, os.environ)
         self._logbook.conceal(secrets.values())
         command = [str(path), *binary.arguments(settings, database)]

@@ -34,7 +34,9 @@ class Supervisor:
         self.review = Review(self.journal, current, incidents)
         self.ownership = Ownership(current, layout, address)
         self.runner = Runner(current, layout, phases, self.journal, self._keeper, incidents, logbook)
-        self.lifecycle = Lifecycle(current, layout, phases, self.ownership, self.runner, incidents)
+        self.lifecycle = Lifecycle(
+            current, layout, phases, self.ownership, self.runner, incidents, self.journal.database.displacement
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.TaskGroup]:

@@ -1,5 +1,7 @@
 """Moving to another binary, with a way back."""
 
+import os
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,8 +21,6 @@ from cortex_supervisor.upstream.contents import Census, shortfall, take_census
 from cortex_supervisor.waiting import in_thread
 
 STORES_PROOFS = binary.Version(0, 6, 3)
-# Beside the target, so that the swap is one rename. Mayros deletes names that start with the binary's.
-_STAGED = ".cortex-supervisor-candidate"
 
 
 class Moved(NamedTuple):
@@ -55,14 +55,14 @@ class Updater:
 
     async def move(self, candidate: Path, target: Path) -> Moved:
         """Call it with the lock held. `candidate` is `target` itself if somebody has already swapped the file."""
-        staged = target if candidate == target else target.with_name(_STAGED)
+        staged = target if candidate == target else self._staged_for(target)
         backup = None
         try:
             try:
                 old, backup = await in_thread(self._get_ready, candidate, staged, target)
                 before = await self._stop(old, self._runner.binaries.proven if staged == target else None)
                 await in_thread(backup.copy_data)
-                plan = Plan(self._layout, backup, target)
+                plan = Plan(self._layout, backup, target, str(target.readlink()) if target.is_symlink() else None)
                 await in_thread(plan.write)
             except (OSError, Failure) as error:
                 raise Cancelled(f"The update was cancelled, and nothing was changed: {error}") from error
@@ -89,6 +89,13 @@ class Updater:
         await in_thread(interrupted.undo)
         message = "An interrupted update was undone: the binary and data are as before it."
         self._incidents.record("update", message, bad=True)
+
+    def _staged_for(self, target: Path) -> Path:
+        """Beside the target, so that the swap is one rename, and named for this data folder, as others share a binary.
+
+        Mayros deletes names that start with the binary's.
+        """
+        return target.with_name(f".cortex-supervisor-candidate-{zlib.crc32(os.fsencode(self._layout.data)):08x}")
 
     def _get_ready(self, candidate: Path, staged: Path, target: Path) -> tuple[binary.Version | None, Backup]:
         """All that can be done while the old one still serves."""
@@ -144,7 +151,7 @@ class Updater:
         settings = self._current.settings
         with suppress(OSError):
             self._runner.binaries.unstage()
-            binary.install_path(settings.cortex.binary_path).with_name(_STAGED).unlink(missing_ok=True)
+            self._staged_for(binary.install_path(settings.cortex.binary_path)).unlink(missing_ok=True)
         if not self._layout.update_plan.exists():
             prune(self._layout, settings.supervisor.update.keep_backups, latest.folder if latest else None)
 

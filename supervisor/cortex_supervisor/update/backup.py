@@ -1,12 +1,15 @@
 """Copies of Cortex's files from before an update, each with the binary that wrote them. Everything here blocks."""
 
+import filecmp
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from cortex_supervisor.files import copy_file, stamped, sync
+from cortex_supervisor.files import copy_file, if_supported, stamped, sync
 from cortex_supervisor.layout import Layout
+
+_FILE_SYSTEMS_OWN = "lost+found"
 
 
 class Backup:
@@ -38,15 +41,21 @@ class Backup:
             sync(folder)
 
     def restore_data(self) -> None:
-        """Can be interrupted and run again. What it replaces is moved, not deleted."""
+        """Can be interrupted and run again. What it replaces is kept, and links and mount points stay as they are."""
         saved = list(self._data.iterdir())
         discarded = self.folder / "discarded"
         discarded.mkdir(exist_ok=True)
         for entry in self._cortex_files():
-            if os.path.lexists(discarded / entry.name):
+            kept = discarded / entry.name
+            if not os.path.lexists(kept):
+                if _can_be_renamed(entry, discarded):
+                    entry.rename(kept)
+                else:
+                    _copy(entry, partial := self.folder / f"discarding-{entry.name}")
+                    partial.rename(kept)
+                    sync(discarded)
+            if os.path.lexists(entry) and not (self._data / entry.name).exists():
                 _remove(entry)
-            else:
-                entry.rename(discarded / entry.name)
         for entry in saved:
             _copy(entry, self._layout.data / entry.name)
         sync(self._layout.data)
@@ -55,7 +64,7 @@ class Backup:
         layout = self._layout
         for entry in list(layout.data.iterdir()):
             ours = entry == layout.ours or entry.name.startswith(layout.lock.name)
-            if not ours and entry.name != "lost+found" and (entry.is_file() or entry.is_dir()):
+            if not ours and entry.name != _FILE_SYSTEMS_OWN and (entry.is_file() or entry.is_dir()):
                 yield entry
 
 
@@ -68,15 +77,33 @@ def prune(layout: Layout, keep: int, latest: Path | None) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _can_be_renamed(entry: Path, folder: Path) -> bool:
+    parts = [entry, *(entry.rglob("*") if entry.is_dir() else ())]
+    return not any(part.is_symlink() or part.stat().st_dev != folder.stat().st_dev for part in parts)
+
+
 def _copy(source: Path, destination: Path) -> None:
+    """Makes `destination` hold what `source` does, through any links in either."""
     if source.is_dir():
-        destination.mkdir()
-        for entry in source.iterdir():
-            _copy(entry, destination / entry.name)
-        shutil.copystat(source, destination)
+        destination.mkdir(exist_ok=True)
+        names = {entry.name for entry in source.iterdir()} - {_FILE_SYSTEMS_OWN}
+        for name in {entry.name for entry in destination.iterdir()} - names - {_FILE_SYSTEMS_OWN}:
+            _remove(destination / name)
+        for name in names:
+            _copy(source / name, destination / name)
+    elif destination.exists() and _are_alike(source, destination):
+        sync(destination)
+        return
     else:
-        shutil.copy2(source, destination)
+        shutil.copyfile(source, destination)
+    with if_supported():
+        shutil.copystat(source, destination)
     sync(destination)
+
+
+def _are_alike(one: Path, other: Path) -> bool:
+    filecmp.clear_cache()  # It trusts sizes and times, which a restore puts back.
+    return filecmp.cmp(one, other, shallow=False)
 
 
 def _remove(entry: Path) -> None:

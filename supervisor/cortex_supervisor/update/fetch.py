@@ -10,6 +10,7 @@ import re
 import stat
 import tarfile
 import tempfile
+import time
 import urllib.error
 import urllib.request
 import zipfile
@@ -21,6 +22,8 @@ from typing import IO, NamedTuple
 
 from cortex_supervisor import __version__
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import if_supported
+from cortex_supervisor.words import duration
 
 Progress = Callable[[int, int | None], None]
 """Called as a download goes, with the bytes so far and the total if the server gave one."""
@@ -101,7 +104,8 @@ def _install(source: str, destination: Path, sha256: str | None, max_bytes: int,
             with binary.open("rb") as stream:
                 if not stream.read(1):
                     raise _Unusable("the file is empty")
-                os.fchmod(stream.fileno(), 0o755)
+                with if_supported():
+                    os.fchmod(stream.fileno(), 0o755)
                 os.fsync(stream.fileno())
             binary.replace(destination)
 
@@ -184,11 +188,7 @@ def _get(url: str, accept: str) -> Iterator[http.client.HTTPResponse]:
             yield response
     except urllib.error.HTTPError as error:
         with error:
-            limited = error.code == 429 or error.headers.get("X-RateLimit-Remaining") == "0"
-        hint = "its rate limit is used up, so try again later" if limited else "check the address"
-        raise _Unusable(
-            f"the server answered {error.code}; {'try again later' if error.code >= 500 else hint}"
-        ) from None
+            raise _Unusable(f"the server answered {error.code}; {_advice(error)}") from None
     except urllib.error.URLError as error:
         raise _Unusable(f"the server cannot be reached: {error.reason}") from None
     except TimeoutError:
@@ -197,6 +197,24 @@ def _get(url: str, accept: str) -> Iterator[http.client.HTTPResponse]:
         raise _Unusable("it is not a valid URL; spaces and letters beyond ASCII must be percent-encoded") from None
     except (http.client.HTTPException, ConnectionError):
         raise _Unusable("the download was cut short or garbled; try again") from None
+
+
+def _advice(error: urllib.error.HTTPError) -> str:
+    """GitHub's secondary limit is a 403 with `Retry-After`, while requests remain under the primary one."""
+    retry_after, reset = (error.headers.get(name, "").strip() for name in ("Retry-After", "X-RateLimit-Reset"))
+    is_used_up = error.headers.get("X-RateLimit-Remaining") == "0"
+    again = "try again later"
+    if re.fullmatch(r"[0-9]{1,9}", retry_after):
+        again = f"try again in {duration(int(retry_after))}"
+    elif is_used_up and re.fullmatch(r"[0-9]{1,12}", reset):
+        again = f"try again in {duration(int(reset) - time.time())}"
+    if error.code >= 500:
+        return again
+    if is_used_up or error.code == 429:
+        return f"its rate limit is used up, so {again}"
+    if error.code == 403 and retry_after:
+        return f"its secondary rate limit has been reached, so {again}"
+    return "check the address"
 
 
 def _latest_asset(url: str) -> _Asset:

@@ -4,6 +4,7 @@ Whoever finds a plan undoes the update, so a kill at any step leaves the old bin
 new one.
 """
 
+import filecmp
 import stat
 from pathlib import Path
 from typing import NamedTuple
@@ -18,18 +19,23 @@ class Plan(NamedTuple):
     layout: Layout
     backup: Backup
     target: Path
+    link: str | None = None
+    """What `target` pointed to, if it was a symbolic link."""
 
     @classmethod
     def find(cls, layout: Layout) -> "Plan | None":
         if not layout.update_plan.exists():
             return None
         match read_record(layout.update_plan):
-            case {"backup": str(name), "target": str(target)}:
-                return cls(layout, Backup(layout, layout.backups / name), Path(target))
+            case {"backup": str(name), "target": str(target), **rest}:
+                link = rest.get("link")
+                return cls(layout, Backup(layout, layout.backups / name), Path(target), str(link) if link else None)
         raise _cannot_undo(layout, "its plan cannot be read")
 
     def write(self) -> None:
-        write_record(self.layout.update_plan, {"backup": self.backup.folder.name, "target": str(self.target)})
+        write_record(
+            self.layout.update_plan, {"backup": self.backup.folder.name, "target": str(self.target), "link": self.link}
+        )
 
     def remove(self) -> None:
         self.layout.update_plan.unlink(missing_ok=True)
@@ -39,13 +45,21 @@ class Plan(NamedTuple):
         try:
             self.backup.restore_data()
             self.layout.trial_snapshot.unlink(missing_ok=True)
-            if self.backup.binary.exists():
-                copy_file(self.backup.binary, self.target, mode_for(self.target))
-            else:
-                self.target.unlink(missing_ok=True)
+            self._restore_binary()
             self.remove()
         except OSError as error:
             raise _cannot_undo(self.layout, str(error)) from error
+
+    def _restore_binary(self) -> None:
+        """What a link points to is never written: it may be a package manager's."""
+        old, linked = self.backup.binary, self.target.parent / self.link if self.link else None
+        if old.exists() and not (linked and linked.is_file() and filecmp.cmp(linked, old, shallow=False)):
+            copy_file(old, self.target, mode_for(self.target))
+            return
+        self.target.unlink(missing_ok=True)
+        if self.link:
+            self.target.symlink_to(self.link)
+            sync(self.target.parent)
 
 
 def mode_for(target: Path) -> int:

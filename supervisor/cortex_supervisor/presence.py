@@ -1,0 +1,85 @@
+"""Which process has a data folder. Its files cannot say, since they may have been copied, moved or deleted.
+
+The kernel can: a supervisor locks the guard, and keeps that and its contact file open. Only Linux shows what a process
+has open once the name is gone. Commands import this, so it uses the standard library alone.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cortex_supervisor.files import identity, read_record
+from cortex_supervisor.layout import Layout
+
+_PROCESSES = Path("/proc")
+
+
+def is_guarded(layout: Layout) -> bool:
+    try:
+        with layout.guard.open("rb") as guard:
+            fcntl.flock(guard, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(guard, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked meanwhile.
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def folders_guarded_by(pid: int, layout: Layout) -> list[Path]:
+    return [path.parent for _, path in _open_files(pid, layout.guard.name)]
+
+
+def is_copied(layout: Layout, pid: int) -> bool:
+    """Whether a record of this live daemon came with a copy of its folder."""
+    if is_guarded(layout):
+        return False
+    folders = folders_guarded_by(pid, layout)
+    return real(layout.data) not in folders if folders else layout.guard.exists()
+
+
+def holder(layout: Layout, *, deleted: bool = False) -> int | None:
+    """Another process that has this folder's guard open. With `deleted`, only if the file is no longer there."""
+    for pid in _supervisors():
+        for descriptor, path in _open_files(pid, layout.guard.name):
+            if path.parent == real(layout.data) and not (deleted and identity(descriptor) in (None, identity(path))):
+                return pid
+    return None
+
+
+def lost_contact(layout: Layout) -> dict[str, Any] | None:
+    """The contact record of a daemon that was started on this path, wherever that file is now."""
+    for pid in _supervisors():
+        for descriptor, _ in _open_files(pid, layout.contact.name):
+            record = read_record(descriptor) or {}
+            if record.get("pid") == pid and record.get("dataDir") == str(real(layout.data)):
+                return record
+    return None
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
+
+
+def _supervisors() -> Iterator[int]:
+    """Only this user's, and none in a container, where the same path is another folder."""
+    for process in _PROCESSES.glob("[0-9]*"):
+        with suppress(OSError):
+            if (
+                (pid := int(process.name)) != os.getpid()
+                and process.stat().st_uid == os.geteuid()
+                and b"supervisor" in (process / "cmdline").read_bytes()
+                and (process / "ns/net").readlink() == (_PROCESSES / "self/ns/net").readlink()
+            ):
+                yield pid
+
+
+def _open_files(pid: int, name: str) -> Iterator[tuple[Path, Path]]:
+    """For each file of that name: a path by which it can still be read, and the path that it last had."""
+    with suppress(OSError):
+        for descriptor in (_PROCESSES / str(pid) / "fd").iterdir():
+            with suppress(OSError):
+                path = Path(str(descriptor.readlink()).removesuffix(" (deleted)"))
+                if path.name == name:
+                    yield descriptor, path
