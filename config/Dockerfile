@@ -8,6 +8,7 @@ FROM python:3.11-slim-bookworm AS supervisor
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY supervisor supervisor
+COPY systemd systemd
 RUN python -m venv /opt/supervisor && /opt/supervisor/bin/pip install --no-cache-dir .
 
 FROM python:3.11-slim-bookworm
@@ -19,7 +20,7 @@ ENV CORTEX_SUPERVISOR_CORTEX__HOST=0.0.0.0
 ENV CORTEX_SUPERVISOR_CORTEX__DATA_DIR=/data
 USER cortex
 VOLUME /data
-EXPOSE 19090
+EXPOSE 19090 19094
 HEALTHCHECK --interval=10s --timeout=10s --start-period=30s --retries=3 \
     CMD ["cortex-supervisor", "healthcheck", "--expected-status", "healthy,degraded"]
 ENTRYPOINT ["cortex-supervisor"]

@@ -1,3 +1,4 @@
+# export AGENT_TOKEN=$(openssl rand -hex 32)
 # docker compose -f config/compose.yaml up --build
 name: cortex-supervisor
 
@@ -7,11 +8,15 @@ services:
       context: ..
       dockerfile: config/Dockerfile
     environment:
-      # Other containers call it by its service name, which is then their Host header.
-      CORTEX_SUPERVISOR_SUPERVISOR__ALLOWED_HOSTS: '["cortex"]'
+      # The port that needs no token stays inside the container. Everybody else uses the remote listener.
+      CORTEX_SUPERVISOR_CORTEX__HOST: '127.0.0.1'
+      CORTEX_SUPERVISOR_SUPERVISOR__REMOTE__HOST: '0.0.0.0'
+      CORTEX_SUPERVISOR_SUPERVISOR__REMOTE__CLIENTS: '[{ name: "agent", tokenFile: "/run/secrets/agent_token" }]'
+    secrets:
+      - agent_token
     ports:
-      # Cortex has no authentication, so publish it on loopback only.
-      - 127.0.0.1:19090:19090
+      # Set up TLS before you publish it beyond loopback: see docs/remote.md.
+      - 127.0.0.1:19094:19094
     volumes:
       - data:/data
     init: true
@@ -29,10 +34,19 @@ services:
   # Stands for your agent or ingress.
   agent:
     image: busybox:1.37
-    command: ["wget", "-qO-", "http://cortex:19090/api/v1/health"]
+    command:
+      - sh
+      - -c
+      - 'wget -qO- --header "Authorization: Bearer $$(cat /run/secrets/agent_token)" http://cortex:19094/api/v1/triples'
+    secrets:
+      - agent_token
     depends_on:
       cortex:
         condition: service_healthy
+
+secrets:
+  agent_token:
+    environment: AGENT_TOKEN
 
 volumes:
   data:

@@ -32,8 +32,8 @@ def run(*command: str, check: bool = True) -> subprocess.CompletedProcess[str]:
     return done
 
 
-def ask(method: str, path: str, document: object = None) -> tuple[int, Any]:
-    connection = http.client.HTTPConnection("127.0.0.1", 19090, timeout=120)
+def ask(method: str, path: str, document: object = None, port: int = 19090) -> tuple[int, Any]:
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
     try:
         body = None if document is None else json.dumps(document)
         strict = {"X-Cortex-Fallback": "off"} if method == "GET" or path.endswith("recall") else {}
@@ -64,6 +64,8 @@ class Trial:
     def __init__(self, name: str, *, user: bool, socket: bool, data: Path | None) -> None:
         self.name, self.user, self.socket = name, user, socket
         self.systemctl = [*AS_AGENT, "systemctl", "--user"] if user else ["systemctl"]
+        self.service = [*(AS_AGENT if user else ["env", "SUDO_USER=agent"]), *PROGRAM, "service"]
+        self.scope = ["--user"] * user
         self.folder = HOME / ".config/systemd/user" if user else Path("/etc/systemd/system")
         self.data = data or HOME / ".mayros/cortex-data"
         self.config = HOME / '50% of "$USER".json5'
@@ -80,24 +82,22 @@ class Trial:
             self.kill_the_daemon,
             self.reload,
             *([self.restart_under_load] if self.socket else []),
+            self.upgrade_under_load,
+            *([self.a_second_service] if self.user else []),
             self.stop_and_start,
             *([] if self.socket else [self.ensure]),
             *([self.freeze_the_daemon] if self.user else []),
             self.bad_settings,
+            self.uninstall,
         ):
             print(f"ok  {self.name}: {step()}")
-        self.control("disable", "--now", UNIT)
-        for name in (UNIT, SOCKET, "dependant.service"):
-            (self.folder / name).unlink(missing_ok=True)
-        self.control("reset-failed")
-        self.control("daemon-reload")
 
     def install_and_start_degraded(self) -> str:
         self.configure()
         CORTEX.chmod(0o644)
-        who = AS_AGENT if self.user else ["env", "SUDO_USER=agent"]
-        flags = ["--user"] * self.user + ["--socket"] * self.socket
-        printed = run(*who, *PROGRAM, "service", "install", "--config", str(self.config), *flags).stdout
+        printed = run(
+            *self.service, "install", *self.scope, "--config", str(self.config), *["--socket"] * self.socket
+        ).stdout
         assert "note:" not in printed, printed
         for command in (shlex.split(line) for line in printed.splitlines() if line.startswith("  ")):
             if command[0] != "loginctl":
@@ -162,6 +162,41 @@ class Trial:
         assert status()["pid"] != pid
         return f"all {len(answers)} requests across a restart succeed; {self.everything_is_stored()}"
 
+    def upgrade_under_load(self) -> str:
+        [package] = Path(PYTHON).parents[1].glob("lib/*/site-packages/cortex_supervisor/__init__.py")
+        source, before, restarts = package.read_text(), status(), self.show("NRestarts")
+        restart = [*AS_AGENT, *PROGRAM, "restart", "--daemon", "--config", str(self.config)]
+        with self.load() as answers:
+            if self.user:
+                package.write_text(f"{source}\nimport sys\nassert 'run' not in sys.argv, 'half installed'\n")
+                assert "half installed" in run(*restart, check=False).stdout
+                assert status()["cortex"]["pid"] == before["cortex"]["pid"]
+            package.write_text(f"{source}\n__version__ = '{before['version']}.1'\n")
+            run(*restart)
+        assert (status()["version"], status()["pid"]) == (f"{before['version']}.1", before["pid"])
+        wait_for("a healthy status line", lambda: self.show("StatusText") == "healthy")
+        unit = [self.show(name) for name in ("MainPID", "NRestarts", "ActiveState", "WatchdogUSec")]
+        assert unit == [str(before["pid"]), restarts, "active", "30s"], unit
+        return f"all {len(answers)} requests across `restart --daemon` succeed; {self.everything_is_stored()}"
+
+    def a_second_service(self) -> str:
+        config, unit, port = HOME / "work.json5", "cortex-supervisor-work.service", 29090
+        config.write_text(
+            json.dumps({"cortex": {"dataDir": "work", "port": port}, "supervisor": {"upstreamPort": 29092}})
+        )
+        install = [*self.service, "install", *self.scope, "--config", str(config)]
+        assert "--name" in run(*install, check=False).stdout
+        run(*install, "--name", "work")
+        self.control("daemon-reload")
+        self.control("enable", unit)
+        run(*AS_AGENT, *PROGRAM, "ensure", "--timeout", "170", "--config", str(config))
+        assert int(self.show("MainPID", unit)) == ask("GET", "/_supervisor/status", port=port)[1]["pid"]
+        wait_for("its Cortex", lambda: ask("GET", "/api/v1/triples", port=port)[0] == 200)
+        assert ask("GET", "/api/v1/triples", port=port)[1]["triples"] == []
+        run(*self.service, "uninstall", *self.scope, "--name", "work")
+        assert (self.show("LoadState", unit), cortex_processes()) == ("not-found", [status()["cortex"]["pid"]])
+        return "a named unit has a Cortex of its own, `ensure` starts it, and `service uninstall` removes it alone"
+
     def stop_and_start(self) -> str:
         self.write_some()
         self.control("stop", UNIT)
@@ -199,14 +234,23 @@ class Trial:
         assert (self.show("ActiveState"), self.show("ExecMainStatus")) == ("failed", "78")
         return "bad settings exit 78, and systemd does not try again"
 
+    def uninstall(self) -> str:
+        (self.folder / "dependant.service").unlink()
+        self.control("reset-failed")
+        printed = run(*self.service, "uninstall", *self.scope).stdout
+        assert "note:" not in printed, printed
+        assert (self.show("LoadState"), list(self.folder.rglob("cortex-supervisor*"))) == ("not-found", [])
+        assert (self.data / "graph.sled").exists()
+        return "`service uninstall` leaves no unit and no link, and keeps the data"
+
     def configure(self, **supervisor: object) -> None:
         self.config.write_text(json.dumps({"cortex": self.settings, "supervisor": supervisor}))
 
     def control(self, *arguments: str) -> str:
         return run(*self.systemctl, *arguments).stdout.strip()
 
-    def show(self, name: str) -> str:
-        return self.control("show", "--value", "--property", name, UNIT)
+    def show(self, name: str, unit: str = UNIT) -> str:
+        return self.control("show", "--value", "--property", name, unit)
 
     def write(self) -> int:
         name = f"{self.name} {next(self.numbers)}"

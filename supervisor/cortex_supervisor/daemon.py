@@ -5,10 +5,10 @@ import gc
 import resource
 import secrets
 import signal
-import socket
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -19,11 +19,14 @@ from cortex_supervisor.admin.control import Control
 from cortex_supervisor.admin.preload import preload
 from cortex_supervisor.admin.routes import Admin
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
+from cortex_supervisor.handover import TRIAL_SECONDS, Bequest, Invocation, Successor, report_trial_passed
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
-from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.ownership.address import Address, Sockets
 from cortex_supervisor.ownership.contact import Contact
 from cortex_supervisor.ownership.lock import sole_supervisor
+from cortex_supervisor.policy.verdict import Phase
+from cortex_supervisor.proxy import remote
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.server import Server
 from cortex_supervisor.proxy.traffic import Traffic
@@ -33,6 +36,7 @@ from cortex_supervisor.settings.load import Loaded, load
 from cortex_supervisor.supervise.checks import Checks
 from cortex_supervisor.supervise.report import Report
 from cortex_supervisor.supervise.supervisor import Supervisor
+from cortex_supervisor.upstream.pool import authority
 from cortex_supervisor.waiting import cancel
 
 log = structlog.get_logger()
@@ -51,31 +55,60 @@ def run(
     *,
     log_file: Path | None = None,
     on_ready: Callable[[str], None] | None = None,
+    replaceable: bool = True,
 ) -> None:
-    """Blocks until a clean stop. Raises SupervisorError if it cannot start."""
+    """Blocks until a clean stop, or becomes another version. Raises SupervisorError if it cannot start."""
+    bequest = Bequest.receive()
+    flags = {**bequest.flags, **flags}
     inherited = systemd.inherited_sockets()
     loaded = load(config, flags)
     layout = Layout(loaded.settings.cortex.data_dir)
+    if bequest.trial:
+        bequest.check(loaded.settings)
+        uvloop.run(_trial(load(config, {**flags, "cortex.dataDir": bequest.trial}), log_file))
+        return
 
-    async def main() -> None:
-        await Daemon(loaded, lambda: load(config, flags), logbook, inherited).run(on_ready)
+    async def main() -> Daemon:
+        invocation = Invocation(config, flags, log_file) if replaceable else None
+        handed_over = bequest.listening_sockets()
+        daemon = Daemon(loaded, lambda: load(config, flags), logbook, inherited, handed_over, invocation)
+        await daemon.run(on_ready)
+        return daemon
 
+    bequest.release_guard()
     with sole_supervisor(layout):
         logbook = Logbook(loaded.settings.supervisor.log, log_file)
         preload()
-        uvloop.run(main())
+        daemon = uvloop.run(main())
+        if daemon.successor:
+            daemon.successor.take_over(layout, daemon.address)
+
+
+async def _trial(loaded: Loaded, log_file: Path | None) -> None:
+    """A start on a scratch data folder, up to where it would listen, spawn Cortex or do anything else outside it."""
+    quiet = loaded.settings.supervisor.log.model_copy(update={"level": "error"})
+    Daemon(loaded, lambda: loaded, Logbook(quiet, log_file), ())
+    report_trial_passed()
 
 
 class Daemon:
     def __init__(
-        self, loaded: Loaded, load_again: Callable[[], Loaded], logbook: Logbook, inherited: Sequence[socket.socket]
+        self,
+        loaded: Loaded,
+        load_again: Callable[[], Loaded],
+        logbook: Logbook,
+        inherited: Sockets,
+        handed_over: Mapping[str, Sockets] = {},
+        invocation: Invocation | None = None,
     ) -> None:
+        self.successor: Successor | None = None
+        """Is to take over once `run` has returned."""
+        self._invocation = invocation
         settings = loaded.settings
         self._current = current = Current(settings, loaded.secrets_dir)
         layout = Layout(settings.cortex.data_dir)
         self._load_again = load_again
         self._logbook = logbook
-        self._activated = bool(inherited)
         self._token = secrets.token_urlsafe(32)
         self._stop_requested = asyncio.Event()
         self._reload_requested = asyncio.Event()
@@ -85,17 +118,19 @@ class Daemon:
         logbook.conceal([self._token])
         self._take_note_of(loaded)
 
-        self._address = Address(settings, inherited)
-        if self._address.port != settings.cortex.port:
+        self.address = Address(settings, inherited, handed_over)
+        if self.address.port != settings.cortex.port:
             log.warning("the socket unit's port is used, not cortex.port; run `service install` again to change it")
-        self._supervisor = supervisor = Supervisor(current, layout, self._address, logbook)
+        self._supervisor = supervisor = Supervisor(current, layout, self.address, logbook)
         self._checks = Checks(settings.supervisor.checks, supervisor.incidents)
-        self._report = report = Report(current, layout, self._address, supervisor, self._checks)
+        self._report = report = Report(current, layout, self.address, supervisor, self._checks)
         self._notifier = systemd.Notifier(lambda: report.verdict().summary)
         traffic = Traffic()
-        control = Control(supervisor, logbook, self._request_stop, self._reload)
+        control = Control(supervisor, logbook, self._request_stop, self._reload, self._hand_over)
         proxy = Proxy(current, report, traffic)
-        self._server = Server(current, proxy, Admin(report, traffic, control, self._token).answer, traffic)
+        admin = Admin(report, traffic, control, self._token)
+        remote_routes = partial(remote.own_routes, lambda: report.verdict().status)
+        self._server = Server(current, proxy, admin.answer, remote_routes, traffic)
 
     async def run(self, on_ready: Callable[[str], None] | None) -> None:
         loop = asyncio.get_running_loop()
@@ -107,7 +142,7 @@ class Daemon:
         sys.setswitchinterval(_SWITCH_SECONDS)
 
         async with self._supervisor.running() as tasks:
-            tasks.create_task(self._accept())
+            tasks.create_task(self._accept(self.address.take_remote_port()))
             tasks.create_task(self._contact.keep(self._supervisor.journal.database.displacement))
             tasks.create_task(self._checks.run())
             tasks.create_task(self._reload_on_signal())
@@ -122,44 +157,80 @@ class Daemon:
                 await stopping
                 await cancel(announcing)
                 await self._stop(supervising)
+        if not self.successor:
+            self.address.close()
 
     async def _announce(self, on_ready: Callable[[str], None] | None) -> None:
         await self._supervisor.lifecycle.settled(READY_SECONDS)
         self._report.ready = True
         self._notifier.ready()
         if on_ready:
-            on_ready(self._address.url)
+            on_ready(self.address.url)
 
     async def _stop(self, supervising: "asyncio.Task[None]") -> None:
         server = self._server
-        log.info("stopping")
-        self._notifier.stopping(self._supervisor.lifecycle.longest_stop())
-        if self._activated:
+        if self.successor:
+            log.info("handing over", to=self.successor.version)
+        else:
+            log.info("stopping")
+            self._notifier.stopping(self._supervisor.lifecycle.longest_stop())
+        if self.successor or self.address.inherited:
             await server.hand_over(HANDOVER_SECONDS)
         await self._supervisor.lifecycle.stop()
         await supervising
         await server.close(timeout=2.0)
         log.info("stopped", pending=self._supervisor.journal.pending)
+        if self.successor:
+            self._notifier.handing_over()
 
     def _request_stop(self) -> None:
+        self.successor = None
         self._report.stopping = True
         self._stop_requested.set()
 
-    async def _accept(self) -> None:
-        while sockets := await self._address.bound.get():
+    async def _hand_over(self, python: str) -> dict[str, object]:
+        """Returns once `python`'s installation has passed its trial. The stop that makes way for it follows."""
+        if not self._invocation:
+            raise SupervisorError("a demo cannot be replaced. End it with Ctrl-C, and start it again.")
+        self._refuse_if_busy()
+        try:
+            successor = await Successor.after_trial(python, self._invocation, self._current.settings)
+        except SupervisorError as error:
+            log.error("the daemon was not replaced", error=str(error))
+            raise SupervisorError(self._logbook.mask(str(error))) from None
+        self._refuse_if_busy()
+        self.successor = successor
+        self._report.ready = False
+        self._stop_requested.set()
+        longest = self._supervisor.lifecycle.longest_stop() + TRIAL_SECONDS
+        return {"from": __version__, "to": successor.version, "withinSeconds": longest}
+
+    def _refuse_if_busy(self) -> None:
+        if self._stop_requested.is_set() or not self._report.ready:
+            raise SupervisorError("the daemon is starting, stopping or being replaced already. See `status`.")
+        if self._supervisor.view.phase is Phase.UPDATING:
+            raise SupervisorError("Cortex is being updated. Try again when that is done.")
+
+    async def _accept(self, remote_sockets: Sockets) -> None:
+        while sockets := await self.address.bound.get():
+            for listener in remote_sockets:
+                self._server.listen_remotely(listener)
+                log.info("listening for remote clients", address=authority(*listener.getsockname()[:2]))
+            remote_sockets = ()
             for listener in sockets:
                 self._server.listen(listener)
-            log.info("listening", url=self._address.url, version=__version__)
-            self._contact.publish(self._address.url)
+            log.info("listening", url=self.address.url, version=__version__)
+            self._contact.publish(self.address.url)
 
     async def _reload(self) -> Reload:
         async with self._reloading:
             try:
                 loaded = await asyncio.to_thread(self._load_again)
+                reload = apply_reload(self._current.settings, loaded.settings)
+                self._server.gate = await asyncio.to_thread(remote.Gate, reload.settings.supervisor.remote)
             except ConfigurationError as error:
                 log.error("the settings were not reloaded; the old ones stay", error=str(error))
                 raise SupervisorError(f"{error}\nThe old settings stay in force.") from error
-            reload = apply_reload(self._current.settings, loaded.settings)
             self._current.settings = settings = reload.settings
             self._contact.describe(settings, None if reload.need_daemon_restart else loaded.fingerprint)
             self._take_note_of(loaded)
@@ -181,7 +252,9 @@ class Daemon:
 
     def _take_note_of(self, loaded: Loaded) -> None:
         self._logbook.conceal(loaded.secrets())
-        _allow_descriptors(2 * loaded.settings.supervisor.limits.connections + 1024)
+        supervisor = loaded.settings.supervisor
+        listeners = 2 if supervisor.remote.host else 1
+        _allow_descriptors(2 * listeners * supervisor.limits.connections + 1024)
         for note in loaded.notes:
             log.warning("settings", note=note)
 

@@ -53,8 +53,8 @@ def find_or_start(config: str | os.PathLike[str] | None, timeout: float) -> tupl
                 elif daemon.status["ready"]:
                     return daemon.url, list(drift.notes(daemon, None if config is None else Path(config)))
             elif time.monotonic() >= next_start:
-                if (scope := _unit_scope(layout)) is not None:
-                    _start_unit(scope, deadline)
+                if unit := _unit_for(layout):
+                    _start_unit(*unit, deadline)
                 elif url := _start_in_turn(config, layout, deadline):
                     return url, []
                 next_start = time.monotonic() + _BETWEEN_STARTS
@@ -78,31 +78,33 @@ def _left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0.5)
 
 
-def _unit_scope(layout: Layout) -> list[str] | None:
-    """The flags with which systemctl reaches the unit that is installed for this data folder, if there is one."""
-    if _is_for(user_units() / UNIT, layout):
-        return ["--user"]
-    return [] if _is_for(SYSTEM_UNITS / UNIT, layout) else None
+def installed_units(folder: Path) -> dict[str, Path]:
+    """The names of our service units in `folder`, each with the real path of its data folder."""
+    found = {}
+    for unit in sorted(folder.glob(UNIT.replace(".", "*."))):
+        with suppress(OSError):
+            for key, _, value in (line.partition("=") for line in os.fsdecode(unit.read_bytes()).splitlines()):
+                if key.strip() == "X-DataDir":
+                    found[unit.name] = Path(os.path.realpath(value.strip()))
+    return found
 
 
-def _is_for(unit: Path, layout: Layout) -> bool:
-    try:
-        lines = os.fsdecode(unit.read_bytes()).splitlines()
-    except OSError:
-        return False
-    return any(
-        key.strip() == "X-DataDir" and os.path.realpath(value.strip()) == os.path.realpath(layout.data)
-        for key, _, value in (line.partition("=") for line in lines)
-    )
+def _unit_for(layout: Layout) -> tuple[list[str], str] | None:
+    """The unit that is installed for this data folder, after the flags with which systemctl reaches it."""
+    for scope, folder in ((["--user"], user_units()), ([], SYSTEM_UNITS)):
+        for unit, data in installed_units(folder).items():
+            if data == Path(os.path.realpath(layout.data)):
+                return scope, unit
+    return None
 
 
-def _start_unit(scope: list[str], deadline: float) -> None:
+def _start_unit(scope: list[str], unit: str, deadline: float) -> None:
     import subprocess
 
     def systemctl(verb: str) -> "subprocess.CompletedProcess[str]":
         # With no terminal, it cannot stop to ask for a password.
         return subprocess.run(
-            ["systemctl", *scope, verb, UNIT],
+            ["systemctl", *scope, verb, unit],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -114,7 +116,7 @@ def _start_unit(scope: list[str], deadline: float) -> None:
         done = systemctl("start")
         # Only root may start a system unit, but anybody may wait for one that systemd is already starting.
         if done.returncode and (scope or systemctl("is-active").stdout.strip() not in _ON_ITS_WAY):
-            command, journal = " ".join(done.args), " ".join(["journalctl", *scope, "-u", UNIT])
+            command, journal = " ".join(done.args), " ".join(["journalctl", *scope, "-u", unit])
             rights = "" if scope else f"If that is for lack of rights, run `sudo {command}`. "
             raise SupervisorError(
                 f"cannot start the installed service: `{command}` exited with {done.returncode}:\n"

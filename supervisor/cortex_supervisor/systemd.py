@@ -11,6 +11,7 @@ from cortex_supervisor.errors import ConfigurationError
 
 _FIRST_DESCRIPTOR = 3
 _EXTENSION_USEC = 10_000_000
+_START_USEC = 90_000_000  # What systemd allows any other start.
 
 
 def notify(**fields: object) -> None:
@@ -30,6 +31,13 @@ class Notifier:
     def ready(self) -> None:
         self._told = self._status()
         notify(READY=1, STATUS=self._told)
+        if watchdog_seconds():
+            notify(WATCHDOG_USEC=os.environ["WATCHDOG_USEC"])  # A handover has lengthened it.
+
+    def handing_over(self) -> None:
+        """Nothing feeds the watchdog while the next version starts. To systemd it is still the same process."""
+        if seconds := watchdog_seconds():
+            notify(WATCHDOG_USEC=max(_START_USEC, round(seconds * 2e6)))
 
     def stopping(self, longest: float) -> None:
         self._extend_until = time.monotonic() + longest

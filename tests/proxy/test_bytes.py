@@ -1,11 +1,14 @@
 import gzip
 import json
 import socket
+import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
 from tests.proxy.wire import arrivals, chunked, exchange, head, read, send
-from tests.support.api import FALLBACK, REMEMBER, TRIPLES, memory
+from tests.support.api import FALLBACK, REMEMBER, TRIPLES, memory, triple
+from tests.support.binaries import real_cortex
 from tests.support.net import Http
 
 
@@ -13,6 +16,36 @@ def test_the_target_reaches_cortex_byte_for_byte(daemon, name):
     target = "/a%2Fb/%3A%7E//x?q=%2B+%25&q=2"
     assert daemon.http.get(target, headers={"X-Name": name}).status == 404
     assert [each["target"] for each in arrivals(daemon, name)] == [target]
+
+
+def test_long_targets_and_raw_utf_8_get_the_answer_of_the_real_cortex(make_daemon):
+    daemon = make_daemon(real_cortex()).start()
+    assert daemon.http.post(TRIPLES, triple("é日本")).status == 201
+    query = f"{TRIPLES}?subject=test:"
+    targets = [f"{query}é日本", "/é", query.ljust(20_000, "x"), query.ljust(65_534, "x")]
+    requests = [head(f"GET {target}") for target in targets]
+    ours, bare = ([exchange(server, request) for request in requests] for server in (daemon, daemon.upstream))
+    assert [(each.status, each.body) for each in ours] == [(each.status, each.body) for each in bare]
+    assert [each.status for each in ours] == [200, 404, 200, 200]
+    assert ours[0].json["total"] == 1
+    assert [len(each.headers.get_all("Date")) for each in ours] == [1] * 4
+
+
+@pytest.mark.parametrize("query", [b"caf\xe9", b"x" * 65_535], ids=["not UTF-8", "too long"])
+def test_a_target_that_cortex_would_refuse_is_refused(daemon, name, query):
+    assert exchange(daemon, head(f"GET /{name}?@").replace(b"@", query)).status == 400
+    assert arrivals(daemon, name) == []
+
+
+def test_every_answer_of_our_own_has_one_date(daemon):
+    daemon.fault({"path": TRIPLES, "status": 503})
+    started = int(time.time())
+    paths = ["/health", "/_supervisor", "/_supervisor/", "/_supervisor/metrics", "/_supervisor/logs", TRIPLES]
+    answers = [*map(daemon.http.get, paths), daemon.http.get("/", headers={"Host": "other.test"})]
+    assert answers[-2].headers[FALLBACK]
+    for answer in answers:
+        [date] = answer.headers.get_all("Date")
+        assert started <= parsedate_to_datetime(date).timestamp() <= time.time()
 
 
 def test_bodies_pass_unchanged_both_ways_and_hop_by_hop_headers_do_not(daemon, name):

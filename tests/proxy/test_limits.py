@@ -35,6 +35,14 @@ def test_a_client_that_expects_100_continue_is_told_to_go_on(daemon, name):
     assert [each["body"] for each in arrivals(daemon, name)] == [b"body"]
 
 
+def test_a_client_of_http_1_0_is_never_told_to_go_on(daemon, name):
+    request = head(f"POST /{name}", "Content-Length: 4", "Expect: 100-continue").replace(b"HTTP/1.1", b"HTTP/1.0")
+    with send(daemon, request) as connection:
+        assert daemon.http.get("/health").status == 200  # By now the daemon has read that head.
+        connection.sendall(b"body")
+        assert connection.recv(12) == b"HTTP/1.1 404"
+
+
 @pytest.mark.parametrize(
     "headers",
     [
@@ -79,6 +87,7 @@ def test_a_connection_past_the_limit_gets_503_until_another_closes(daemon):
             wait_until(lambda: connect().status == 200)
         refused = connect()
         assert (refused.status, refused.json["code"]) == (503, "TOO_MANY_CONNECTIONS")
+        assert refused.headers["Date"]
     wait_until(lambda: daemon.http.get("/health").status == 200)
 
 

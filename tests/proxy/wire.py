@@ -12,6 +12,7 @@ def head(line, *headers):
 
 
 def send(daemon, data=b""):
+    """`daemon` is anything with a `port`."""
     connection = socket.create_connection(("127.0.0.1", daemon.port), timeout=20)
     connection.sendall(data)
     return connection

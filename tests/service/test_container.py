@@ -5,12 +5,15 @@ import os
 import re
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from cortex_supervisor.settings.models import Remote
 from tests.support.api import TRIPLES
 from tests.support.daemon import COMMAND
+from tests.support.net import Http, free_port
 from tests.support.outage import kind, wait_for_verdict
 
 ROOT = Path(__file__).parents[2]
@@ -40,14 +43,17 @@ def test_compose_accepts_the_example_and_gates_the_dependant_on_health():
     assert services["agent"]["depends_on"]["cortex"]["condition"] == "service_healthy"
     assert cortex["healthcheck"]["test"] == list_after(" +test:", COMPOSE)
     assert Path(cortex["build"]["context"], cortex["build"]["dockerfile"]).samefile(DOCKERFILE)
-    assert [port["host_ip"] for port in cortex["ports"]] == ["127.0.0.1"]
+    assert [(port["host_ip"], port["target"]) for port in cortex["ports"]] == [("127.0.0.1", Remote().port)]
+    assert cortex["secrets"] == services["agent"]["secrets"]
 
 
-def test_what_the_dockerfile_copies_exists_and_is_not_ignored():
+def test_the_dockerfile_copies_the_whole_package_and_none_of_it_is_ignored():
     copies = re.findall(r"^COPY (?!--from)(.*) \S+$", DOCKERFILE.read_text(), re.MULTILINE)
     sources = " ".join(copies).split()
     assert sorted(sources) == sorted(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
     assert all((ROOT / source).exists() for source in sources)
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    assert {Path(folder).parts[0] for folder in wheel["only-include"]} <= set(sources)
 
 
 def test_the_healthcheck_that_the_files_name_passes_on_degraded_and_fails_on_unhealthy_or_silence(make_daemon):
@@ -58,9 +64,14 @@ def test_the_healthcheck_that_the_files_name_passes_on_degraded_and_fails_on_unh
     variables = dict(re.findall(r"^ENV (CORTEX_\w+)=(.*)", DOCKERFILE.read_text(), re.MULTILINE))
     variables |= re.findall(r"^ +(CORTEX_\w+): '(.*)'", COMPOSE.read_text(), re.MULTILINE)
     # A test stays on loopback and in its own folder.
+    remote, token = Http(free_port()), "the-agents-own-token"
+    (daemon.home / "agent_token").write_text(token)
     local = {"0.0.0.0": "127.0.0.1", "/data": str(daemon.layout.data)}
     assert local.keys() <= set(variables.values())
-    daemon.env |= {name: local.get(value, value) for name, value in variables.items()}
+    assert variables["CORTEX_SUPERVISOR_CORTEX__HOST"] == "127.0.0.1"
+    for name, value in variables.items():
+        daemon.env[name] = local.get(value, value).replace("/run/secrets", str(daemon.home))
+    daemon.env["CORTEX_SUPERVISOR_SUPERVISOR__REMOTE__PORT"] = str(remote.port)
     daemon.env["PATH"] = f"{Path(COMMAND).parent}{os.pathsep}{daemon.env['PATH']}"
 
     def exit_code():
@@ -69,8 +80,9 @@ def test_the_healthcheck_that_the_files_name_passes_on_degraded_and_fails_on_unh
     daemon.start("absent")
     assert exit_code() == 0
     [authority] = re.findall(r"http://([^/]+)/", COMPOSE.read_text())
-    assert kind(daemon.http.get(TRIPLES, headers={"Host": authority})) == (200, "empty")
-    assert daemon.http.get(TRIPLES, headers={"Host": "other.test"}).status == 403
+    assert authority == f"cortex:{Remote().port}"
+    assert kind(remote.get(TRIPLES, headers={"Host": authority, "Authorization": f"Bearer {token}"})) == (200, "empty")
+    assert remote.get(TRIPLES, headers={"Host": authority}).status == 401
 
     daemon.configure(supervisor={"checks": [{"name": "vital", "command": ["false"], "critical": True}]})
     daemon.control("POST", "reload")

@@ -10,10 +10,11 @@ from click.testing import CliRunner
 
 from cortex_supervisor import launch
 from cortex_supervisor.cli import cli
+from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.service import installation
-from cortex_supervisor.service.units import SOCKET
 
+SOCKET = "cortex-supervisor.socket"
 AWKWARD = '50% of "$HOME" \\ é'
 QUOTED = '50%% of \\"$HOME\\" \\\\ é'
 ME = pwd.getpwuid(os.geteuid()).pw_name
@@ -51,8 +52,24 @@ def give_away(folder):
     return folder
 
 
+@pytest.fixture
+def systemctl(home, monkeypatch):
+    """Notes its arguments, and fails if the file `failing` exists. It is alone on PATH."""
+    program = home / "bin" / "systemctl"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\necho "$@" >> "{home}/calls"\necho "no bus" >&2\n[ ! -e "{home}/failing" ]\n')
+    program.chmod(0o755)
+    (home / "calls").touch()
+    monkeypatch.setenv("PATH", str(program.parent))
+    return lambda: (home / "calls").read_text().splitlines()
+
+
 def install(*arguments, code=0):
-    result = CliRunner().invoke(cli, ["service", "install", *map(str, arguments)], catch_exceptions=False)
+    return service("install", *arguments, code=code)
+
+
+def service(*arguments, code=0):
+    result = CliRunner().invoke(cli, ["service", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result
 
@@ -78,7 +95,7 @@ def system_unit():
 def test_a_user_unit_is_written_where_systemd_and_ensure_look_and_the_next_commands_are_printed(home):
     printed = install("--user").stdout
     assert values(user_unit(), "ExecStart") == [f":{sys.executable} -P -m cortex_supervisor run"]
-    assert launch._unit_scope(Layout(home / ".mayros/cortex-data")) == ["--user"]
+    assert launch._unit_for(Layout(home / ".mayros/cortex-data")) == (["--user"], launch.UNIT)
     assert [line.strip() for line in printed.splitlines() if line.startswith("  ")] == [
         "systemctl --user daemon-reload",
         "systemctl --user enable --now cortex-supervisor.service",
@@ -115,7 +132,7 @@ def test_systemd_accepts_units_whose_paths_need_escaping(kind, home, monkeypatch
 @pytest.mark.parametrize("name", ["ends in a space ", "ends in a backslash\\", "@RUN@"])
 def test_ensure_finds_the_unit_of_an_oddly_named_data_folder(name, home):
     install("--user", "--config", settings(home / "settings.json5", dataDir=name))
-    assert launch._unit_scope(Layout(home / name)) == ["--user"]
+    assert launch._unit_for(Layout(home / name)) == (["--user"], launch.UNIT)
     assert "\\\n" not in user_unit().read_text()
 
 
@@ -148,6 +165,75 @@ def test_installing_again_keeps_an_edited_unit_and_brings_the_socket_up_to_date(
     assert values(user_unit().with_name(SOCKET), "ListenStream") == ["[::1]:29090"]
     install("--user")
     assert Path(f"{user_unit()}.old").read_text() == edited
+
+
+def test_a_second_data_folder_needs_a_name_and_a_data_folder_has_one_unit(home):
+    install("--user")
+    first = user_unit().read_text()
+    work = ["--user", "--config", settings(home / "work.json5", dataDir="work", port=29090)]
+    assert "--name" in install(*work, code=1).stderr
+    assert "--name" in install(*work, "--destination", "units", code=1).stderr
+    assert "is already the service for" in install("--user", "--name", "twin", code=1).stderr
+
+    assert "enable --now cortex-supervisor-work.service" in install(*work, "--name", "work", "--socket").stdout
+    unit = user_unit().with_name("cortex-supervisor-work.service")
+    assert values(unit, "Requires") == values(unit, "Also") == ["cortex-supervisor-work.socket"]
+    assert values(unit.with_suffix(".socket"), "ListenStream") == ["127.0.0.1:29090"]
+    assert values(unit, "SyslogIdentifier") == ["cortex-supervisor-work"]
+    assert (user_unit().read_text(), len(list(unit.parent.iterdir()))) == (first, 3)
+
+
+def test_ensure_starts_the_unit_of_its_own_data_folder(home, systemctl):
+    install("--user")
+    for name in ("home", "work"):
+        install("--user", "--name", name, "--config", settings(home / f"{name}.json5", dataDir=name))
+    (home / "failing").touch()
+    with pytest.raises(SupervisorError, match=r"journalctl --user -u cortex-supervisor-work\.service"):
+        launch.ensure(home / "work.json5")
+    assert systemctl() == ["--user start cortex-supervisor-work.service"]
+
+
+@pytest.mark.parametrize("which", [["--name", "work"], ["--config", "work.json5"]], ids=["name", "config"])
+def test_uninstall_stops_and_removes_one_service_and_keeps_its_data(which, home, systemctl):
+    install("--user")
+    install("--user", "--name", "work", "--socket", "--config", settings(home / "work.json5", dataDir="work"))
+    drop_in = user_unit().with_name("cortex-supervisor-work.service.d")
+    for folder in (drop_in, home / "work"):
+        folder.mkdir()
+
+    assert f"Left {drop_in}" in service("uninstall", "--user", *which).stdout
+    assert sorted(user_unit().parent.iterdir()) == [drop_in, user_unit()]
+    assert (home / "work").exists()
+
+    again = service("uninstall", "--user", *which).stdout
+    assert again.startswith("There is no") and f"Installed with --user: {launch.UNIT}" in again
+    assert systemctl() == [
+        "--user disable --now cortex-supervisor-work.service cortex-supervisor-work.socket",
+        "--user daemon-reload",
+    ]
+
+
+def test_when_systemd_cannot_be_reached_uninstall_removes_a_unit_only_if_its_daemon_is_gone(
+    home, systemctl, make_daemon
+):
+    daemon = make_daemon(False).start("absent")
+    install("--user", "--config", daemon.config)
+    link = user_unit().parent / "default.target.wants" / launch.UNIT
+    link.parent.mkdir()
+    link.symlink_to(user_unit())
+    (home / "failing").touch()
+
+    assert "the daemon still runs" in service("uninstall", "--user", code=1).stderr
+    assert link.exists()
+    daemon.stop()
+    assert "no bus" in service("uninstall", "--user").stdout
+    assert not list(user_unit().parent.rglob("cortex-supervisor*"))
+
+
+def test_uninstall_from_another_folder_leaves_systemd_alone(home, systemctl):
+    install("--user", "--destination", "units")
+    service("uninstall", "--user", "--destination", "units")
+    assert (list((home / "units").iterdir()), systemctl()) == ([], [])
 
 
 def test_the_system_unit_may_write_only_its_own_folders(home):
@@ -191,6 +277,8 @@ def test_the_service_runs_as_the_owner_of_the_data_and_as_nobody_else(home, othe
     [
         (["--user", "--run-as", ME], 2, "a user unit runs as you"),
         (["--run-as", "no such user"], 1, "there is no user no such user"),
+        (["--user", "--name", "../work"], 2, "letters, digits"),
+        (["--user", "--name", ""], 2, "letters, digits"),
         (["--user", "--config", "missing.json5"], 78, "no such file"),
         (["--user", "--config", "bad.json5"], 78, "cortex.port"),
         (["--user", "--config", "two\nlines.json5"], 1, "control character"),
@@ -201,7 +289,7 @@ def test_a_refusal_says_why_and_writes_nothing(arguments, code, message, home):
     settings(home / "bad.json5", port="high")
     settings(home / "two\nlines.json5")
     assert message in install(*arguments, code=code).stderr
-    assert not list(home.parent.rglob("cortex-supervisor.s*"))
+    assert not list(home.parent.rglob("cortex-supervisor*"))
 
 
 def test_an_interpreter_that_systemd_would_refuse_is_refused_now(monkeypatch):

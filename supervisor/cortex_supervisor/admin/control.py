@@ -28,6 +28,7 @@ class Control:
     logbook: Logbook
     request_stop: Callable[[], None]
     reload_settings: Callable[[], Awaitable[Reload]]
+    hand_over: Callable[[str], Awaitable[Mapping[str, object]]]
 
     async def restart(self, request: Request) -> Answer:
         return Answer.of(200, {"message": await self.supervisor.lifecycle.restart()})
@@ -46,6 +47,12 @@ class Control:
         if not isinstance(candidate, str) or not candidate.startswith("/") or "\0" in candidate:
             raise BadRequest('expected {"candidate": the absolute path of a binary}.')
         return Answer.of(200, (await self.supervisor.lifecycle.update(Path(candidate))).document())
+
+    async def handover(self, request: Request) -> Answer:
+        python = _document(request).get("python")
+        if not isinstance(python, str) or not python.startswith("/"):
+            raise BadRequest('expected {"python": the absolute path of the interpreter that is to take over}.')
+        return Answer.of(202, await self.hand_over(python))
 
     async def logs(self, request: Request) -> Answer:
         after = _number(request, "after", 0)

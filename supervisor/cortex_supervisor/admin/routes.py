@@ -40,6 +40,7 @@ class Admin:
             ("POST", "/_supervisor/stop"): control.stop,
             ("POST", "/_supervisor/reload"): control.reload,
             ("POST", "/_supervisor/update"): control.update,
+            ("POST", "/_supervisor/handover"): control.handover,
             ("GET", "/_supervisor/logs"): control.logs,
             ("GET", "/_supervisor/queue"): control.show_queue,
             ("POST", "/_supervisor/queue/retry"): control.retry,

@@ -47,7 +47,7 @@ def demo(config: Path | None) -> None:
             signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
             say(_things_to_try(url, settings, hidden))
 
-        daemon.run(settings, {}, on_ready=announce)
+        daemon.run(settings, {}, on_ready=announce, replaceable=False)
     say("The demo has stopped, and its data is removed.")
 
 

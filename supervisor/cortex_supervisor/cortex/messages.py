@@ -69,6 +69,8 @@ class Answer(NamedTuple):
     """The kind of fallback that this is; None for a real result."""
     head_length: int | None = None
     """What an answer to HEAD says of the body that it leaves out."""
+    relayed: bool = False
+    """It is Cortex's, and not one that we made."""
 
     @classmethod
     def of(cls, status: int, document: object, fallback: str | None = None) -> "Answer":
@@ -101,7 +103,7 @@ class Answer(NamedTuple):
         return f"HTTP {self.status}: {str(said)[:300]}" if said else f"HTTP {self.status}"
 
     def encode(self, *, for_head: bool = False, connection: bytes = b"") -> bytes:
-        status, headers, body, fallback, head_length = self
+        status, headers, body, fallback, head_length, _ = self
         if fallback:
             headers += f"{FALLBACK_HEADER}: {fallback}\r\n".encode()
         if connection:

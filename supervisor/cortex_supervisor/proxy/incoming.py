@@ -1,11 +1,12 @@
 """Reading a client's request, and turning away one that is past a limit or not meant for us."""
 
 import asyncio
+import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from cortex_supervisor.cortex.messages import BODY_LIMIT, FALLBACK_HEADER, NOT_PASSED_ON, Answer, without_named
@@ -14,6 +15,11 @@ from cortex_supervisor.settings.hosts import is_allowed
 HEADER_BYTES = 64 * 1024
 BODY_SECONDS = 30.0
 
+Headers = tuple[tuple[bytes, bytes], ...]
+
+_NOT_FROM_REMOTE_CLIENTS = (b"authorization", b"x-cortex-client")
+_NOT_IN_A_TARGET = re.compile(r"[#\ud800-\udfff]")  # Surrogates stand for bytes that are not UTF-8.
+
 
 class TurnedAway(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -21,6 +27,8 @@ class TurnedAway(Exception):
         self.answer = Answer.error(status, code, message)
         if status == 503:
             self.answer = self.answer._replace(fallback="unavailable").with_header("Retry-After", 1)
+        elif status == 401:
+            self.answer = self.answer.with_header("WWW-Authenticate", "Bearer")
 
 
 class Head(NamedTuple):
@@ -32,7 +40,24 @@ class Head(NamedTuple):
 
 
 @lru_cache(maxsize=64)  # A client sends the same headers again and again.
-def read_head(headers: tuple[tuple[bytes, bytes], ...], own_host: str, allowed_hosts: tuple[str, ...]) -> Head:
+def read_head(headers: Headers, own_host: str, allowed_hosts: tuple[str, ...]) -> Head:
+    head = _head(headers)
+    for name, value in headers:
+        if name.lower() in (b"host", b"origin") and not is_allowed(value.decode("latin-1"), own_host, allowed_hosts):
+            place = name.decode().title()
+            message = f"This {place} is not allowed. If it is yours, add its name to supervisor.allowedHosts."
+            raise TurnedAway(403, "FORBIDDEN", message)
+    return head
+
+
+@lru_cache(maxsize=64)
+def read_remote_head(headers: Headers, client: str) -> Head:
+    """Any `Host` will do, since a web page has no token. The name goes on last, where `Connection` cannot drop it."""
+    head = _head(tuple(header for header in headers if header[0].lower() not in _NOT_FROM_REMOTE_CLIENTS))
+    return head._replace(lines=b"%bx-cortex-client: %b\r\n" % (head.lines, client.encode()))
+
+
+def _head(headers: Headers) -> Head:
     if sum(len(name) + len(value) for name, value in headers) > HEADER_BYTES:
         raise TurnedAway(431, "HEADERS_TOO_LARGE", f"The headers are larger than {HEADER_BYTES} bytes.")
     values: dict[bytes, list[bytes]] = {}
@@ -42,10 +67,6 @@ def read_head(headers: tuple[tuple[bytes, bytes], ...], own_host: str, allowed_h
     def given(name: str) -> list[bytes]:
         return values.get(name.lower().encode(), [])
 
-    for place in ("Host", "Origin"):
-        if not all(is_allowed(value.decode("latin-1"), own_host, allowed_hosts) for value in given(place)):
-            message = f"This {place} is not allowed. If it is yours, add its name to supervisor.allowedHosts."
-            raise TurnedAway(403, "FORBIDDEN", message)
     size = BODY_LIMIT if given("Transfer-Encoding") else max(map(int, given("Content-Length")), default=0)
     if size > BODY_LIMIT:
         raise _too_large()
@@ -60,10 +81,9 @@ def read_target(incoming: web.BaseRequest) -> str:
     target = incoming.raw_path
     if target[:1] != "/":
         target = incoming.rel_url.raw_path_qs
-    if target[:1] != "/" or not target.isascii() or "#" in target:
-        raise TurnedAway(
-            400, "INVALID_INPUT", "The target must be a path in ASCII, with no #. Percent-encode the rest."
-        )
+    if target[:1] != "/" or (("#" in target or not target.isascii()) and _NOT_IN_A_TARGET.search(target)):
+        message = "The target must be a path in UTF-8, with no #. Percent-encode the rest."
+        raise TurnedAway(400, "INVALID_INPUT", message)
     return target
 
 
@@ -71,7 +91,7 @@ async def read_body(incoming: web.BaseRequest) -> bytes:
     stream = incoming.content
     if stream.is_eof() and stream.total_bytes <= BODY_LIMIT and not stream.exception():
         return stream.read_nowait()
-    if incoming.headers.get("Expect", "").lower() == "100-continue":
+    if incoming.version >= HttpVersion11 and incoming.headers.get("Expect", "").lower() == "100-continue":
         with suppress(ConnectionError):
             await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     body = bytearray()

@@ -6,6 +6,7 @@ clients that connect together would wait for seconds.
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Callable
 
 import structlog
@@ -19,27 +20,32 @@ PAUSE_SECONDS = 0.5
 
 class Listener:
     def __init__(
-        self, listening: socket.socket, admit: Callable[[], asyncio.Protocol], lost: Callable[[asyncio.Protocol], None]
+        self,
+        listening: socket.socket,
+        admit: Callable[[socket.socket], asyncio.Protocol],
+        lost: Callable[[asyncio.Protocol], None],
+        tls: Callable[[], ssl.SSLContext | None] = lambda: None,
     ) -> None:
         """`lost` is told of a protocol from `admit` whose connection broke before it was made."""
         self._socket = listening
         self._admit = admit
         self._lost = lost
+        self._tls = tls
         self._loop = asyncio.get_running_loop()
         self._connecting: set[asyncio.Task[None]] = set()
-        self._closed = False
+        self._stopped = False
         listening.setblocking(False)
         listening.listen(BACKLOG)
         self._resume()
 
-    def close(self) -> None:
-        if not self._closed:
-            self._closed = True
+    def stop(self) -> None:
+        """The socket stays open, so new connections wait in the kernel."""
+        if not self._stopped:
+            self._stopped = True
             self._loop.remove_reader(self._socket.fileno())
-            self._socket.close()
 
     def _resume(self) -> None:
-        if not self._closed:
+        if not self._stopped:
             self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def _accept(self) -> None:
@@ -53,13 +59,13 @@ class Listener:
                 self._loop.remove_reader(self._socket.fileno())
                 self._loop.call_later(PAUSE_SECONDS, self._resume)
                 return
-            task = self._loop.create_task(self._connect(connection, self._admit()))
+            task = self._loop.create_task(self._connect(connection, self._admit(connection)))
             self._connecting.add(task)
             task.add_done_callback(self._connecting.discard)
 
     async def _connect(self, connection: socket.socket, protocol: asyncio.Protocol) -> None:
         try:
-            await self._loop.connect_accepted_socket(lambda: protocol, connection)
+            await self._loop.connect_accepted_socket(lambda: protocol, connection, ssl=self._tls())
         except OSError:
             connection.close()
             self._lost(protocol)

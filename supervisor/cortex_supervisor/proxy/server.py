@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import re
+import resource
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from email.utils import formatdate
+from functools import lru_cache, partial
 from typing import cast
 
 from aiohttp import HttpVersion11, StreamReader, web
@@ -17,13 +20,15 @@ from cortex_supervisor.proxy.call import Client
 from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target
 from cortex_supervisor.proxy.listener import Listener
 from cortex_supervisor.proxy.proxy import Proxy
+from cortex_supervisor.proxy.remote import ANONYMOUS, Gate, Strangers
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.models import Limits
 
 MOST_HEADERS = 100
-LONGEST_LINE = 16 * 1024
+LONGEST_HEADER = 16 * 1024
+LONGEST_TARGET = 65_534  # As in Cortex.
 ANSWER_SECONDS = 30.0
 IDLE_SECONDS = 75.0
 
@@ -38,7 +43,7 @@ class _Verbatim(web.StreamResponse):
     keep_alive = True
 
     def __init__(self, answer: Answer, keep_alive: bool) -> None:
-        self._answer = answer
+        self._answer = answer if answer.relayed else _dated(answer)
         self.keep_alive = keep_alive
 
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
@@ -69,8 +74,9 @@ class _Full(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.write(self._answer.encode(connection=b"close"))
-        self._transport.write_eof()
+        self._transport.write(_dated(self._answer).encode(connection=b"close"))
+        if self._transport.can_write_eof():  # Not with TLS.
+            self._transport.write_eof()
         asyncio.get_running_loop().call_later(1.0, self._transport.close)
 
 
@@ -83,13 +89,14 @@ class _Connections(web.Server):
             keepalive_timeout=IDLE_SECONDS,
             lingering_time=2.0,
             max_headers=MOST_HEADERS,
-            max_line_size=LONGEST_LINE,
-            max_field_size=LONGEST_LINE,
+            max_line_size=LONGEST_TARGET,
+            max_field_size=LONGEST_HEADER,
         )
         self.open: set[asyncio.Protocol] = set()
         """From the moment that they are accepted."""
         self.unread: dict[web.RequestHandler, StreamReader] = {}
         """Bodies that we refused. aiohttp waits a while for the rest of each, even after its client has left."""
+        self.strangers = Strangers()
 
     def __call__(self) -> web.RequestHandler:
         handler = super().__call__()
@@ -97,19 +104,27 @@ class _Connections(web.Server):
         return handler
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
-        self.open.discard(handler)
+        self.forget(handler)
         if body := self.unread.pop(handler, None):
             body.feed_eof()
         super().connection_lost(handler, exc)
 
+    def forget(self, protocol: asyncio.Protocol) -> None:
+        self.open.discard(protocol)
+        self.strangers.discard(protocol)
+
 
 class Server:
-    def __init__(self, current: Current, proxy: Proxy, own_routes: OwnRoutes, traffic: Traffic) -> None:
+    def __init__(
+        self, current: Current, proxy: Proxy, own_routes: OwnRoutes, remote_routes: OwnRoutes, traffic: Traffic
+    ) -> None:
+        self.gate = Gate(current.settings.supervisor.remote)
         self.held = 0
         self._held_bytes = 0
         self._current = current
         self._proxy = proxy
         self._own_routes = own_routes
+        self._remote_routes = remote_routes
         self._traffic = traffic
         self._listeners: list[Listener] = []
         self._winding_down = False
@@ -118,63 +133,85 @@ class Server:
         logging.getLogger("aiohttp.server").addFilter(
             lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
         )
-        self._connections = _Connections(self._handle)
+        # Counted apart, so that nobody on the network can use up the share of local clients.
+        self._local = _Connections(self._handle)
+        self._remote = _Connections(partial(self._handle, is_remote=True))
 
     def listen(self, listening: socket.socket) -> None:
-        self._listeners.append(Listener(listening, self._accept, self._connections.open.discard))
+        self._listeners.append(Listener(listening, self._accept, self._local.forget))
+
+    def listen_remotely(self, listening: socket.socket) -> None:
+        self._listeners.append(Listener(listening, self._accept_remote, self._remote.forget, lambda: self.gate.tls))
 
     async def hand_over(self, grace: float) -> None:
         """Leaves new connections in the kernel for the next daemon. Open ones get one more answer."""
         self._stop_accepting()
         deadline = time.monotonic() + grace
-        while self._connections.open and time.monotonic() < deadline:
+        while (self._local.open or self._remote.open) and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
-        for connection in self._connections.connections:
+        for connection in (*self._local.connections, *self._remote.connections):
             if connection not in self._busy:
                 connection.force_close()
 
     async def close(self, timeout: float) -> None:
         self._stop_accepting()
-        self._connections.pre_shutdown()
-        await self._connections.shutdown(timeout)
+        self._local.pre_shutdown()
+        self._remote.pre_shutdown()
+        await asyncio.gather(self._local.shutdown(timeout), self._remote.shutdown(timeout))
 
     def _stop_accepting(self) -> None:
         self._winding_down = True
         for listener in self._listeners:
-            listener.close()
+            listener.stop()
 
-    def _accept(self) -> asyncio.Protocol:
-        limit = self._current.settings.supervisor.limits.connections
-        if len(self._connections.open) < limit:
-            return self._connections()
+    def _accept(self, _: socket.socket) -> asyncio.Protocol:
+        return self._open_one(self._local, self._current.settings.supervisor.limits.connections)
+
+    def _accept_remote(self, connection: socket.socket) -> asyncio.Protocol:
+        """At the limit, the connection that has gone longest without showing a token makes room."""
+        remote, limit = self._remote, self._current.settings.supervisor.limits.connections
+        if (descriptors := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+            limit = min(limit, descriptors // 4)
+        if len(remote.open) >= limit and (expelled := remote.strangers.expel_oldest()):
+            remote.forget(expelled)
+        protocol = self._open_one(remote, limit)
+        remote.strangers.add(protocol, connection)
+        return protocol
+
+    def _open_one(self, connections: _Connections, limit: int) -> asyncio.Protocol:
+        if len(connections.open) < limit:
+            return connections()
         turned = TurnedAway(503, "TOO_MANY_CONNECTIONS", f"{limit} connections are open, which is limits.connections.")
         self._traffic.refusals[turned.code] += 1
         return _Full(turned.answer)
 
-    async def _handle(self, incoming: web.BaseRequest) -> web.StreamResponse:
+    async def _handle(self, incoming: web.BaseRequest, is_remote: bool = False) -> web.StreamResponse:
         settings, connection = self._current.settings, incoming.protocol
         supervisor = settings.supervisor
         booked = None
         self._busy.add(connection)
         try:
-            head = read_head(incoming.raw_headers, settings.cortex.host, supervisor.allowed_hosts)
+            if not is_remote:
+                head = read_head(incoming.raw_headers, settings.cortex.host, supervisor.allowed_hosts)
+            elif (head := self.gate.admit(incoming)) is not ANONYMOUS:
+                self._remote.strangers.discard(connection)
             target = read_target(incoming)
             if not (is_ours := _OURS.match(target)):
                 booked = self._book(head.body_size, supervisor.limits)
             request = Request(incoming.method, target, head.lines, await read_body(incoming) if head.body_size else b"")
             if is_ours:
-                answer = await self._own_routes(incoming, request)
+                answer = await (self._remote_routes if is_remote else self._own_routes)(incoming, request)
                 if not isinstance(answer, Answer):
                     return answer
             else:
                 self._held_bytes += len(request.body) - head.body_size  # A chunked body was booked at the limit.
                 booked = len(request.body)
-                answer = await self._proxy.answer(request, _client(connection, head.takes_fallbacks))
-            return _Verbatim(answer, incoming.keep_alive and not self._winding_down)
+                answer = await self._proxy.answer(request, _client(connection, head.takes_fallbacks, is_remote))
+            return _Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS)
         except TurnedAway as turned:
             self._traffic.refusals[turned.code] += 1
             if connection.transport and not incoming.content.is_eof():
-                self._connections.unread[connection] = incoming.content
+                (self._remote if is_remote else self._local).unread[connection] = incoming.content
             return _Verbatim(turned.answer, keep_alive=False)
         finally:
             self._busy.remove(connection)
@@ -190,7 +227,19 @@ class Server:
         return size
 
 
-def _client(connection: web.RequestHandler, takes_fallbacks: bool) -> Client:
+def _client(connection: web.RequestHandler, takes_fallbacks: bool, has_token: bool) -> Client:
+    """One with a token gets lanes as a local one does."""
     peer = connection.peername
-    remote = peer[0] if peer and not is_loopback(peer[0]) else None
+    remote = peer[0] if peer and not has_token and not is_loopback(peer[0]) else None
     return Client(lambda: connection.transport is None, remote, takes_fallbacks)
+
+
+def _dated(answer: Answer) -> Answer:
+    if b"\ndate:" in b"\n" + answer.headers.lower():  # It was made from one of Cortex's.
+        return answer
+    return answer._replace(headers=answer.headers + _date_header(int(time.time())))
+
+
+@lru_cache(maxsize=1)
+def _date_header(second: int) -> bytes:
+    return f"date: {formatdate(second, usegmt=True)}\r\n".encode()

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.launch import UNIT
 from cortex_supervisor.service.installation import Installation
-
-SOCKET = "cortex-supervisor.socket"
 
 _PACKAGE = Path(__file__).parent
 _TEMPLATES = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[2] / "systemd"
@@ -18,7 +17,22 @@ _PLACEHOLDER = re.compile(r"([\w-]+=:?)@([A-Z_]+)@")
 _UNWRITABLE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def service_unit(installation: Installation, *, user: bool, socket: bool) -> str:
+class Names(NamedTuple):
+    """Of one service's units."""
+
+    service: str
+    socket: str
+
+    @classmethod
+    def of(cls, name: str | None) -> "Names":
+        return cls.beside(UNIT.replace(".", f"-{name}.") if name else UNIT)
+
+    @classmethod
+    def beside(cls, service: str) -> "Names":
+        return cls(service, f"{Path(service).stem}.socket")
+
+
+def service_unit(installation: Installation, names: Names, *, user: bool, socket: bool) -> str:
     if re.search(r"""["'\\]""", str(installation.python)):
         raise SupervisorError(
             f"systemd cannot run {installation.python}, because the path has a quote or a backslash. "
@@ -35,7 +49,8 @@ def service_unit(installation: Installation, *, user: bool, socket: bool) -> str
         RUN=[_words(installation.command("run"))],
         RELOAD=[_words(installation.command("reload"))],
         ENVIRONMENT=_assignments(installation.environment),
-        SOCKET=[SOCKET] if socket else [],
+        SOCKET=[names.socket] if socket else [],
+        IDENTIFIER=[Path(names.service).stem],
         USER=[installation.account.name],
         MOUNTS=[_words([data])],
         PRIVATE_TMP=["no" if shared_tmp else "yes"],
@@ -44,7 +59,7 @@ def service_unit(installation: Installation, *, user: bool, socket: bool) -> str
 
 
 def socket_unit(addresses: Sequence[str]) -> str:
-    return _fill(SOCKET, ADDRESS=[address.replace("%", "%%") for address in addresses])
+    return _fill("cortex-supervisor.socket", ADDRESS=[address.replace("%", "%%") for address in addresses])
 
 
 def _fill(template: str, **values: Sequence[str]) -> str:

@@ -16,6 +16,8 @@ AT_DAEMON_START = (
     "supervisor.upstreamPort",
     "supervisor.sparePort",
     "supervisor.lanes",
+    "supervisor.remote.host",
+    "supervisor.remote.port",
     "supervisor.log.format",
 )
 AT_SPAWN = (

@@ -90,5 +90,9 @@ Argument = Annotated[str, _NO_NUL]
 ExtraArgument = Annotated[Argument, AfterValidator(_extra_argument)]
 VariableName = Annotated[str, _matching(r"[^=\0]+", "a variable name with no =")]
 VariableValue = Annotated[SecretStr, _NO_NUL]
+ClientName = Annotated[
+    str,
+    _matching(r"(?!\s)[^\0-\x1f\x7f-\x9f]{1,100}(?<!\s)", "1 to 100 characters on one line, with no space at an end"),
+]
 HeaderValue = Annotated[SecretStr, _matching(r"[ -~]*", "one line of ASCII text")]
 Seed = Annotated[SecretStr, _matching(r"[A-Za-z0-9_-]+", "only letters, digits, - and _")]

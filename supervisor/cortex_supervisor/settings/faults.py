@@ -6,7 +6,7 @@ from pydantic_core import ErrorDetails
 
 from cortex_supervisor.settings.documents import Unusable
 from cortex_supervisor.settings.keys import KEYS, SECTIONS, keys_of, nearest
-from cortex_supervisor.settings.models import Check
+from cortex_supervisor.settings.models import Check, RemoteClient
 
 _TYPES = {
     "bool_type": "true or false",
@@ -49,7 +49,7 @@ def unknown_key(place: Sequence[str | int]) -> str:
     section, word = _dotted(place[:-1]), str(place[-1])
     names = [*KEYS, *sorted(SECTIONS)]
     if any(isinstance(part, int) for part in place):
-        siblings = [key.name for key in keys_of(Check)]
+        siblings = [key.name for key in keys_of(RemoteClient if "clients" in place else Check)]
     else:
         siblings = [name.rpartition(".")[2] for name in names if name.rpartition(".")[0] == section]
     if f"{section}.{word}".lstrip(".") in names:

@@ -67,6 +67,12 @@ def anchor_paths(values: Values, base: Path = Path()) -> Values:
         match check:
             case {"command": [str(program), *arguments]} if "/" in program and is_path(program):
                 check["command"] = [str(absolute(program, base)), *arguments]
+    remote = lookup(values, ("supervisor", "remote"))
+    clients = lookup(remote, ["clients"])
+    for block in (remote, *(clients if isinstance(clients, list) else ())):
+        for key in ("certFile", "keyFile", "tokenFile"):
+            if isinstance(file := lookup(block, [key]), str) and is_path(file):
+                block[key] = str(absolute(file, base))
     return values
 
 

@@ -66,7 +66,10 @@ class Loaded:
         """The values that must never be logged."""
         cortex, supervisor = self.settings.cortex, self.settings.supervisor
         named = (value for name, value in supervisor.env.items() if re.search(_SECRET_NAME, name, re.IGNORECASE))
-        values = [secret.get_secret_value() for secret in (cortex.auth_token, cortex.p2p.seed, *named) if secret]
+        tokens = (client.token for client in supervisor.remote.clients)
+        values = [
+            secret.get_secret_value() for secret in (cortex.auth_token, cortex.p2p.seed, *named, *tokens) if secret
+        ]
         values += [
             value for flag, value in itertools.pairwise(supervisor.extra_args) if re.fullmatch(_SECRET_FLAG, flag)
         ]
@@ -90,7 +93,7 @@ def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyT
 
     settings = with_following_ports(Settings.layered([layer.values for layer in layers]))
     origins = {name: origin_of(layers, key.path) for name, key in KEYS.items()}
-    _refuse(list(_port_clashes(settings, origins)))
+    _refuse([*_port_clashes(settings, origins), *_remote_faults(settings, origins)])
     secrets_dir = mayros_dir() if origins["cortex.dataDir"] == "default" else settings.cortex.data_dir
     return Loaded(settings, file, origins, [*mayros.notes, *_warnings(settings, origins)], secrets_dir, sources)
 
@@ -148,9 +151,17 @@ def _only_value(layer: Layer) -> tuple[list[str], object]:
 
 
 def _port_clashes(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
-    for one, other in itertools.combinations(_PORTS, 2):
+    ports = (*_PORTS, "supervisor.remote.port") if settings.supervisor.remote.host else _PORTS
+    for one, other in itertools.combinations(ports, 2):
         if (port := KEYS[one].value_in(settings)) == KEYS[other].value_in(settings):
             yield f"{one} ({origins[one]}) and {other} ({origins[other]}) are both {port}; expected different ports"
+
+
+def _remote_faults(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
+    for given, needed in (("clients", "host"), ("keyFile", "certFile")):
+        given, needed = f"supervisor.remote.{given}", f"supervisor.remote.{needed}"
+        if KEYS[given].value_in(settings) and not KEYS[needed].value_in(settings):
+            yield f"{origins[given]}: {needed}: is missing, and {given} needs it"
 
 
 def _warnings(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:

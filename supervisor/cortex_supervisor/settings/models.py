@@ -1,16 +1,29 @@
 """Every setting, with its default and its meaning. The reference page and the JSON Schema are made from this."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
 
+from cortex_supervisor.settings import tokens
 from cortex_supervisor.settings.constraints import (
     Address,
     Argument,
+    ClientName,
     Count,
     ExtraArgument,
     HeaderValue,
@@ -189,6 +202,41 @@ class Log(Section):
     """`auto` is text on a terminal and JSON elsewhere."""
 
 
+class RemoteClient(Section):
+    name: ClientName
+    """What the archive calls this client."""
+    token: SecretStr | None = None
+    """At least 16 characters, or `${NAME}` for the value of that variable."""
+    token_file: LocalPath | None = None
+    """A file that holds the token, instead."""
+    read_only: StrictBool = False
+    """Anything but a known read gets 403."""
+
+    def with_its_token(self) -> Self:
+        token = tokens.resolve(None if self.token is None else self.token.get_secret_value(), self.token_file)
+        return self.model_copy(update={"token": SecretStr(token)})
+
+
+class Remote(Section):
+    host: Host | None = None
+    """Where clients with a token connect, such as `0.0.0.0`. With none, there is no such listener."""
+    port: Port = 19094
+    """Its port."""
+    cert_file: LocalPath | None = None
+    """A certificate chain in PEM form. With one, the listener speaks TLS only."""
+    key_file: LocalPath | None = None
+    """The certificate's key, unless `certFile` holds that too."""
+    clients: tuple[Annotated[RemoteClient, AfterValidator(RemoteClient.with_its_token)], ...] = ()
+    """Who may connect."""
+
+    @field_validator("clients")
+    @classmethod
+    def _can_be_told_apart(cls, clients: tuple[RemoteClient, ...]) -> tuple[RemoteClient, ...]:
+        if any(one.name == other.name or one.token == other.token for one, other in combinations(clients, 2)):
+            raise ValueError("expected a different name and a different token for each client")
+        return clients
+
+
 class Supervisor(Section):
     upstream_port: Port = 19092
     """Where Cortex itself listens, always on loopback."""
@@ -226,6 +274,7 @@ class Supervisor(Section):
     memories: Memories = Memories()
     update: Update = Update()
     log: Log = Log()
+    remote: Annotated[Remote, BeforeValidator(lambda block: {} if block is None else block)] = Remote()
 
     @field_validator("checks")
     @classmethod

@@ -202,7 +202,7 @@ class Connection(asyncio.Protocol):
             self.abort(TooLarge(f"the answer is larger than {self._answer_limit} bytes", self._status))
             return
         head_length = self._length if self._for_head else None
-        self._settle(Answer(self._status, self._head, body, None, head_length))
+        self._settle(Answer(self._status, self._head, body, None, head_length, True))
         if reusable:
             self._on_free(self)
         else:

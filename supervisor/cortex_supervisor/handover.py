@@ -1,0 +1,166 @@
+"""`restart --daemon`: this process becomes the installed version, and keeps its listening sockets and its lock.
+
+It is an `exec`, so the PID stays, and a terminal, systemd or a container sees nothing end. There is no way back from
+that, so the installed version first has a trial in a process of its own, while this one serves on.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from cortex_supervisor import __version__, sqlite
+from cortex_supervisor.archive.database import FORMATS as ARCHIVE_FORMATS
+from cortex_supervisor.errors import ConfigurationError, SupervisorError
+from cortex_supervisor.journal.database import FORMATS as JOURNAL_FORMATS
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.address import Address, check_new_ports, configured_addresses
+from cortex_supervisor.settings.layers import PREFIX
+from cortex_supervisor.settings.models import Settings
+from cortex_supervisor.waiting import in_thread
+
+VARIABLE = f"{PREFIX}HANDOVER"
+"""Holds a `Bequest`. A release that cannot take over refuses it as an unknown setting, and so fails its trial."""
+FORMAT = 1
+TRIAL_SECONDS = 90.0
+
+_PASSED = "passed its trial: "
+_LAST_LINES = 12
+
+
+@dataclass(frozen=True)
+class Bequest:
+    """What one release tells the next. Later ones must go on reading this format."""
+
+    flags: Mapping[str, object] = field(default_factory=dict)
+    sockets: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The descriptors that listen on each `host:port`."""
+    guard: Sequence[int] = ()
+    """The descriptors that keep a second supervisor away."""
+    trial: str | None = None
+    """For a trial: a data folder with empty stores, in the formats that the running release writes."""
+    data: str | None = None
+    """For a trial: the data folder in use."""
+    addresses: Sequence[str] = ()
+    """For a trial: each `host:port` in the settings in force."""
+
+    @classmethod
+    def receive(cls) -> "Bequest":
+        """An empty one at an ordinary start."""
+        fields = json.loads(os.environ.pop(VARIABLE, "{}"))
+        if fields.pop("version", FORMAT) > FORMAT:
+            raise ConfigurationError(f"cortex-supervisor {__version__} cannot take over from a release that new.")
+        return cls(**fields)
+
+    def environment(self) -> dict[str, str]:
+        return {**os.environ, VARIABLE: json.dumps({"version": FORMAT, **asdict(self)})}
+
+    def listening_sockets(self) -> dict[str, list[socket.socket]]:
+        return {address: [socket.socket(fileno=each) for each in numbers] for address, numbers in self.sockets.items()}
+
+    def release_guard(self) -> None:
+        for descriptor in self.guard:
+            os.close(descriptor)
+
+    def check(self, settings: Settings) -> None:
+        """Raises if a daemon with these settings could not take over."""
+        if str(settings.cortex.data_dir) != self.data:
+            raise ConfigurationError(f"cortex.dataDir is no longer {self.data}. To change it, use `stop` and `ensure`.")
+        check_new_ports(settings, self.addresses)
+
+
+def report_trial_passed() -> None:
+    print(f"{_PASSED}{__version__}")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How the daemon was asked to run. Its successor is asked in the same way."""
+
+    config: Path | None
+    flags: Mapping[str, object]
+    log_file: Path | None
+
+    def command(self, python: str) -> list[str]:
+        options = {"--config": self.config, "--log-file": self.log_file}
+        words = [word for name, value in options.items() if value for word in (name, str(value))]
+        return [python, "-P", "-m", "cortex_supervisor", "run", *words]
+
+
+@dataclass(frozen=True)
+class Successor:
+    """An installation that has passed its trial."""
+
+    version: str
+    command: list[str]
+    bequest: Bequest
+
+    @classmethod
+    async def after_trial(cls, python: str, invocation: Invocation, settings: Settings) -> "Successor":
+        """Raises SupervisorError, with its last words, if it cannot start."""
+        layout, command = Layout(settings.cortex.data_dir), invocation.command(python)
+        bequest = Bequest(invocation.flags)
+        try:
+            with tempfile.TemporaryDirectory(prefix="handover-", dir=layout.ours) as folder:
+                await in_thread(_make_empty_stores, Layout(Path(folder)))
+                addresses = list(configured_addresses(settings))
+                trial = replace(bequest, trial=folder, data=str(layout.data), addresses=addresses)
+                code, said = await _run(command, trial.environment())
+        except TimeoutError:
+            raise _unfit(f"It did not finish its trial within {TRIAL_SECONDS:g} s.") from None
+        except (OSError, ValueError) as error:
+            raise _unfit(f"It could not be tried with {python!r}: {error}") from None
+        versions = [line.removeprefix(_PASSED) for line in said if line.startswith(_PASSED)]
+        if code or not versions:
+            raise _unfit("\n".join(said[-_LAST_LINES:]) or f"It exited with code {code} and said nothing.")
+        return cls(versions[0], command, bequest)
+
+    def take_over(self, layout: Layout, address: Address) -> NoReturn:
+        """Call it once everything else has stopped. Connections wait in the kernel until the successor accepts them."""
+        sockets = {name: [each.fileno() for each in listening] for name, listening in address.held.items()}
+        guard = [file.fd for file in psutil.Process().open_files() if Path(file.path) == layout.guard.resolve()]
+        from_systemd = [each.fileno() for each in address.inherited]  # LISTEN_PID and LISTEN_FDS stay true.
+        for numbers in (*sockets.values(), guard, from_systemd):
+            for descriptor in numbers:
+                os.set_inheritable(descriptor, True)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload must not kill it before it has a handler.
+        logging.shutdown()
+        try:
+            os.execve(self.command[0], self.command, replace(self.bequest, sockets=sockets, guard=guard).environment())
+        except OSError as error:
+            raise SupervisorError(f"cannot run {self.command[0]}: {error.strerror}. Start the daemon again.") from None
+
+
+def _make_empty_stores(layout: Layout) -> None:
+    layout.create()
+    for path, formats in ((layout.journal, JOURNAL_FORMATS), (layout.archive, ARCHIVE_FORMATS)):
+        sqlite.open_file(path, formats, layout.set_aside)[0].close()
+
+
+async def _run(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, list[str]]:
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
+    )
+    try:
+        async with asyncio.timeout(TRIAL_SECONDS):
+            output, _ = await process.communicate()
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        code = await process.wait()
+    return code, output.decode(errors="replace").splitlines()
+
+
+def _unfit(why: str) -> SupervisorError:
+    return SupervisorError(f"the installed version cannot start, so the running one ({__version__}) serves on.\n{why}")
