@@ -142,6 +142,8 @@ def _commands(context: click.Context) -> Iterator[click.Context]:
     if not isinstance(group := context.command, click.Group):
         yield context
         return
+    if group.invoke_without_command:
+        yield context
     for name in group.list_commands(context):
         if command := group.get_command(context, name):
             yield from _commands(click.Context(command, context, name))

@@ -72,6 +72,12 @@ class ArchiveStatus(TypedDict):
     bytes: int
 
 
+class BackupStatus(TypedDict):
+    folder: str
+    lastAt: float | None
+    error: str | None
+
+
 class CheckStatus(TypedDict):
     name: str
     critical: bool
@@ -100,6 +106,7 @@ class Status(TypedDict):
     breakers: dict[str, Literal["closed", "open", "half-open"]]
     journal: JournalStatus
     archive: ArchiveStatus
+    backup: BackupStatus | None
     checks: list[CheckStatus]
     lanes: int
     incidents: list[Incident]

@@ -145,6 +145,8 @@ class Daemon:
             tasks.create_task(self._accept(self.address.take_remote_port()))
             tasks.create_task(self._contact.keep(self._supervisor.journal.database.displacement))
             tasks.create_task(self._checks.run())
+            tasks.create_task(self._supervisor.restorer.run())
+            tasks.create_task(self._supervisor.backups.run())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())
             opening = tasks.create_task(self._supervisor.ownership.listen())

@@ -29,6 +29,8 @@ class Layout:
         self.set_aside = ours / "set-aside"
         self.update_plan = ours / "update.json"  # Exists while an update has changed things and is not yet verified.
         self.backups = ours / "backups"
+        self.scratch = ours / "scratch"  # Copies and plans that a backup, restore or import is working on.
+        self.restore_plan = ours / "restore.sqlite"  # Exists until a restore or import is all in the journal.
 
     def create(self) -> None:
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -104,6 +104,12 @@ def size_of(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0])
 
 
+def scrub(database: sqlite3.Connection) -> bool:
+    """Leaves no trace of deleted rows in the file or its log. False if a reader keeps the log from being emptied."""
+    database.execute("VACUUM")
+    return not database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
 def _open(path: Path, formats: Sequence[str], set_aside: Path, *, alone: bool = False) -> sqlite3.Connection:
     if has_unusable_log(path):
         raise _Damaged(put_aside(path, set_aside))

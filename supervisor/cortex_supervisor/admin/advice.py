@@ -46,6 +46,8 @@ ADVICE = {
     "archive_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
     "memory_full": _MORE_ROOM,
     "memory_nearly_full": _MORE_ROOM,
+    "backup_failing": ("Mend the backups", "Check supervisor.backup.folder: its disk, permissions and free space."),
+    "backup_overdue": ("Mend the backups", "They need a filled archive, and a supervisor.backup.folder that answers."),
     "breaker_open": ("Wait, or read the log", "It is tried again by itself. `cortex-supervisor logs` says why."),
 }
 """For the reasons that may need a person, the most pressing first."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs
 
+from cortex_supervisor.backup import plan
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.logs import Logbook
@@ -71,10 +73,31 @@ class Control:
     async def drop(self, request: Request) -> Answer:
         return Answer.of(200, await self.supervisor.review.change("drop", _document(request)))
 
+    async def catch_up(self, request: Request) -> Answer:
+        await self.supervisor.upkeep.catch_up(whole=_document(request).get("whole") is not False)
+        return Answer.of(200, {"nextPlan": self.supervisor.restorer.next_number})
+
+    async def purge(self, request: Request) -> Answer:
+        self.supervisor.restorer.check_idle()
+        return Answer.of(200, await self.supervisor.upkeep.purge())
+
+    async def restore(self, request: Request) -> Answer:
+        folder = _document(request).get("plan")
+        if not isinstance(folder, str) or not re.fullmatch(r"\w{1,100}", folder):
+            raise BadRequest('expected {"plan": the name of a folder in <dataDir>/supervisor/scratch}.')
+        await self.supervisor.restorer.begin(self.supervisor.layout.scratch / folder / plan.FILE_NAME)
+        return Answer.of(202, {"message": "Restoring."})
+
+    async def restore_progress(self, request: Request) -> Answer:
+        return Answer.of(200, await self.supervisor.restorer.progress())
+
 
 def _document(request: Request) -> Mapping[str, Any]:
     try:
         document = json.loads(request.body)
+        json.dumps(document, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise BadRequest("the body has an unpaired surrogate, which is not text.") from None
     except (ValueError, RecursionError):
         document = None
     if not isinstance(document, dict):

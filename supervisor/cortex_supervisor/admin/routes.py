@@ -45,6 +45,10 @@ class Admin:
             ("GET", "/_supervisor/queue"): control.show_queue,
             ("POST", "/_supervisor/queue/retry"): control.retry,
             ("POST", "/_supervisor/queue/drop"): control.drop,
+            ("POST", "/_supervisor/archive/catch-up"): control.catch_up,
+            ("POST", "/_supervisor/archive/purge"): control.purge,
+            ("POST", "/_supervisor/restore"): control.restore,
+            ("GET", "/_supervisor/restore/progress"): control.restore_progress,
         }
 
     async def answer(self, incoming: web.BaseRequest, request: Request) -> Answer | web.StreamResponse:

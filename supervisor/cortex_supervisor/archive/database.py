@@ -60,6 +60,10 @@ FORMATS = (
         WHERE content IS NOT NULL
         AND NOT EXISTS (SELECT 1 FROM pending WHERE id = p.id AND +store = p.store AND seq > p.seq);
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    -- One row: every delete since then is known.
+    CREATE TABLE history_begins AS SELECT (julianday('now') - 2440587.5) * 86400 AS at;
+    CREATE TRIGGER history_expires AFTER DELETE ON entries WHEN old.ended IS NOT NULL AND old.content IS NOT NULL
+    BEGIN UPDATE history_begins SET at = max(at, old.ended); END;
     """,
 )
 _SCRATCH = """

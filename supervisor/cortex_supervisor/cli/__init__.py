@@ -25,6 +25,11 @@ COMMANDS = {
     "reload": "control:reload",
     "update": "update:update",
     "queue": "queue:queue",
+    "history": "history:history",
+    "restore": "restore:restore",
+    "backup": "backup:backup",
+    "export": "backup:export",
+    "import": "restore:import_file",
     "doctor": "doctor:doctor",
     "config": "config:show_config",
     "service": "service:service",
@@ -58,6 +63,8 @@ class _LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["help"] and not ctx.resilient_parsing:
+            args = [*(word for word in args if word != "help"), "--help"]
         command = next((word for word in args if word in COMMANDS), None)
         try:
             return super().parse_args(ctx, args)
@@ -85,7 +92,7 @@ def _refuse(error: click.UsageError, command: str | None) -> NoReturn:
     PROGRAM,
     cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog=examples("demo", "ensure", "status", "run --help"),
+    epilog=examples("demo", "ensure", "status", "help run"),
 )
 @click.version_option(__version__, prog_name=PROGRAM, message="%(prog)s %(version)s")
 def cli() -> None:

@@ -24,7 +24,16 @@ class _Seconds(click.types.FloatParamType):
         return seconds
 
 
+class _Text(click.types.StringParamType):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            return str(value).encode().decode()
+        except UnicodeError:
+            self.fail("expected UTF-8 text", param, ctx)
+
+
 SECONDS = _Seconds()
+TEXT = _Text()
 # Whoever opens the file says what is wrong with it, and with the right exit code: click's own check would exit 2.
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -40,13 +49,19 @@ def examples(*arguments: str) -> str:
 
 
 @contextmanager
+def ending_on_sigterm() -> Iterator[None]:
+    """SIGTERM unwinds the stack, so that whatever is inside cleans up."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def scratch_folder(prefix: str, parent: Path | None = None) -> Iterator[Path]:
     """A private folder that is removed afterwards, even if SIGTERM comes first."""
     import tempfile
 
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as folder:
-            yield Path(folder)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with ending_on_sigterm(), tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as folder:
+        yield Path(folder)

@@ -34,6 +34,7 @@ def status(config: Path | None, as_json: bool) -> None:
         "last exit": _last_exit(document["cortex"]),
         "writes": [_writes(document["journal"])],
         "archive": [describe_archive(document["archive"])] if "archive" in document else [],  # 0.1.0 has none.
+        "backup": [_backup(backup)] if (backup := document.get("backup")) else [],
         "breakers": [_breakers(document)],
         "checks": [_check(check) for check in document["checks"]],
         "daemon": [_daemon(document), *([f"{old} {drift.UPGRADE}"] if (old := drift.other_version(document)) else [])],
@@ -75,6 +76,11 @@ def _writes(journal: client.JournalStatus) -> str:
     if journal["pending"] and journal["oldestSeconds"] is not None:
         text += f" (the oldest for {duration(journal['oldestSeconds'])})"
     return text + (f", {journal['rejected']:,} rejected" if journal["rejected"] else "")
+
+
+def _backup(backup: client.BackupStatus) -> str:
+    last = f"the last was {duration(time.time() - backup['lastAt'])} ago" if backup["lastAt"] else "none yet"
+    return f"{last}, in {backup['folder']}"
 
 
 def _breakers(document: client.Status) -> str:

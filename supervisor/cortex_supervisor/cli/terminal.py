@@ -2,14 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self, TypeVar
 
 import click
+
+T = TypeVar("T")
+
+_REDRAW_SECONDS = 0.1
 
 
 def printable(value: object) -> str:
     """One line, with control characters and direction overrides spelt as escapes."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value))
+    if (text := str(value)).isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def print_json(document: object) -> None:
@@ -37,3 +46,33 @@ def say(text: str, *, err: bool = False) -> None:
 def coloured(text: str, colour: str | None) -> str:
     """click.echo takes the colour out again unless it writes to a terminal."""
     return click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
+
+
+class Progress:
+    """One line on stderr that is redrawn, and wiped at the end. It shows only on a terminal."""
+
+    def __init__(self, doing: str, quiet: bool = False) -> None:
+        self._doing = doing
+        self._shows = sys.stderr.isatty() and not quiet
+        self._drawn_at = 0.0
+
+    def __enter__(self) -> Self:
+        self._draw(f"{self._doing}...")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._draw("")
+
+    def show(self, done: int, total: int | None = None) -> None:
+        if self._shows and time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
+            self._drawn_at = time.monotonic()
+            self._draw(f"{self._doing}: {done / total:.0%}" if total else f"{self._doing}: {done:,}")
+
+    def through(self, items: Iterable[T], total: int | None = None) -> Iterator[T]:
+        for done, item in enumerate(items):
+            self.show(done, total)
+            yield item
+
+    def _draw(self, text: str) -> None:
+        if self._shows:
+            click.echo(f"\r{text}\x1b[K", nl=False, err=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cortex_supervisor import client
 from cortex_supervisor.admin.advice import ADVICE
-from cortex_supervisor.doctor import files, mayros, network, program, stores
+from cortex_supervisor.doctor import backups, files, mayros, network, program, stores
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
@@ -19,6 +19,7 @@ _EXAMINATIONS: dict[str, Callable[[Installation], Iterable[Finding]]] = {
     "snapshot": stores.examine_snapshot,
     "journal": stores.examine_journal,
     "archive": stores.examine_archive,
+    "backup": backups.examine,
     "mayros": mayros.examine,
     "lanes": network.examine_lanes,
 }

@@ -14,7 +14,7 @@ from cortex_supervisor.cortex.messages import Request
 from cortex_supervisor.cortex.routes import Store, lookup
 from cortex_supervisor.journal.commits import Commits, Statement
 from cortex_supervisor.journal.write import Write
-from cortex_supervisor.sqlite import ANY_OF, listing
+from cortex_supervisor.sqlite import ANY_OF, listing, scrub
 
 FORMATS = (
     """
@@ -118,6 +118,10 @@ class Database(Commits):
     def set_counter(self, name: str, value: int) -> None:
         self.counters[name] = value
         self._note("INSERT OR REPLACE INTO counters VALUES (?, ?)", [name, value])
+
+    async def scrub(self) -> bool:
+        await self.settle()
+        return await self._in_thread(lambda: scrub(self._connection))
 
     # Ids.
 

@@ -102,6 +102,14 @@ class WriteQueue(ABC):
             self.record_of(write.seq).deaths = deaths
         self.wake()
 
+    def submit(self, writes: Sequence[Write]) -> None:
+        """Queues writes of our own. Their rows are committed with the other notes of this turn."""
+        for write in writes:
+            self.database.insert(write)
+        self.ledger.restore(State.QUEUED, seqs := [write.seq for write in writes])
+        self.unsaved_news.update(seqs)
+        self.wake()
+
     # Sending.
 
     async def transmit(self, write: Write, sender: Sender) -> Answer:

@@ -79,6 +79,8 @@ class Facts:
     memory_nearly_full: bool = False
     archive_error: str | None = None
     repairing: bool = False
+    backup_error: str | None = None
+    backup_overdue: bool = False
 
 
 _MEANWHILE = "Meanwhile reads get empty answers and writes are queued."
@@ -156,6 +158,10 @@ def _archive(facts: Facts) -> Iterator[Reason]:
         yield Reason(
             "archive_repairing", "Cortex has lost triples, which are being put back. Requests wait, then fall back."
         )
+    if facts.backup_error:
+        yield Reason("backup_failing", f"The scheduled backup fails: {facts.backup_error}. Cortex is not affected.")
+    elif facts.backup_overdue:
+        yield Reason("backup_overdue", "The scheduled backup is overdue. Cortex is not affected.")
     more_room = "Raise supervisor.memories and restart, or forget some."
     if facts.memory_full:
         message = "Cortex's memory is full, so each new memory evicts another, which only the archive then holds."

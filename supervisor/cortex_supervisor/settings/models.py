@@ -179,6 +179,15 @@ class Archive(Section):
     """How long the archive remembers what has been deleted."""
 
 
+class Backup(Section):
+    folder: LocalPath | None = None
+    """Where the daemon makes backups by itself. Default: it makes none."""
+    interval_ms: Positive = 86_400_000
+    """Time between them. One that falls due while the machine sleeps or the daemon is stopped is made afterwards."""
+    keep: Positive = 7
+    """How many to keep."""
+
+
 class Memories(Section):
     max_entries: Positive = 100_000
     """How many memories Cortex holds before it evicts some."""
@@ -272,6 +281,7 @@ class Supervisor(Section):
     journal: Journal = Journal()
     archive: Archive = Archive()
     memories: Memories = Memories()
+    backup: Backup = Backup()
     update: Update = Update()
     log: Log = Log()
     remote: Annotated[Remote, BeforeValidator(lambda block: {} if block is None else block)] = Remote()

@@ -56,6 +56,8 @@ class Report:
                 memory_nearly_full=journal.memories.capacity.nearly_full,
                 archive_error=self.supervisor.archive.error,
                 repairing=bool(self.supervisor.archive.repairing),
+                backup_error=self.supervisor.backups.error,
+                backup_overdue=self.supervisor.backups.is_overdue,
             )
         )
 
@@ -86,6 +88,7 @@ class Report:
                 "limit": self.current.settings.supervisor.journal.max_writes,
             },
             "archive": self.supervisor.archive.status(),
+            "backup": self.supervisor.backups.status(),
             "checks": [result._asdict() for result in self.checks.results],
             "lanes": runner.pool.lanes.count if runner.pool else runner.lanes,
             "incidents": list(self.supervisor.incidents.recent),

@@ -6,6 +6,9 @@ from contextlib import asynccontextmanager
 
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.keeper import Keeper
+from cortex_supervisor.backup.restorer import Restorer
+from cortex_supervisor.backup.schedule import Schedule
+from cortex_supervisor.backup.upkeep import Upkeep
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.journal.review import Review
@@ -32,6 +35,10 @@ class Supervisor:
         self.archive = Archive(layout, current, self.journal, phases.changes, incidents)
         self._keeper = Keeper(self.archive, self.journal, layout, current, incidents)
         self.review = Review(self.journal, current, incidents)
+        self.layout = layout
+        self.upkeep = Upkeep(layout, self.archive, self.journal, self.view, incidents)
+        self.restorer = Restorer(layout, current, self.journal, self.view, incidents)
+        self.backups = Schedule(layout, current, self.upkeep, incidents)
         self.ownership = Ownership(current, layout, address)
         self.runner = Runner(current, layout, phases, self.journal, self._keeper, incidents, logbook)
         self.lifecycle = Lifecycle(

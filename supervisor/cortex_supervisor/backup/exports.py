@@ -1,0 +1,122 @@
+"""The present contents as JSON Lines, and reading those, or Cortex's own listings, back in."""
+
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from json import dumps
+from typing import Any
+
+from cortex_supervisor.archive.changes import Change, as_json, of_memory, of_proof, of_triple
+from cortex_supervisor.backup.json_items import BadInput, Item
+from cortex_supervisor.backup.records import Keyed
+from cortex_supervisor.backup.spans import JSON, Span, exact_json, key_of
+from cortex_supervisor.cortex import bodies
+from cortex_supervisor.cortex.bodies import shapes
+from cortex_supervisor.cortex.bodies.hazards import find_hazard
+from cortex_supervisor.cortex.memories import snapshot_entry
+from cortex_supervisor.cortex.messages import BODY_LIMIT
+from cortex_supervisor.cortex.routes import PROOF_TYPES, Kind
+from cortex_supervisor.cortex.triples import bare
+
+VERSION = 1
+
+_FIELDS = {
+    "triple": ("subject", "predicate", "object"),
+    "memory": ("entry_type", "data", "tags", "importance", "embedding"),
+    "proof": ("proof_type", "proof_data", "metadata"),
+    "checkpoint": ("label",),
+}
+_ID = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_METADATA = shapes.record(
+    {
+        "submitter": shapes.optional(shapes.text),
+        "tags": shapes.list_of(shapes.text),
+        "extra": shapes.map_of(shapes.anything),
+    },
+    submitter=None,
+)
+_PROOF = shapes.record(
+    {"proof_type": shapes.text, "proof_data": shapes.anything, "metadata": shapes.optional(_METADATA)}, metadata=None
+)
+_CHECKPOINT = shapes.record({"label": shapes.optional(shapes.text)}, label=None)
+
+
+def line_of(span: Span) -> str | None:
+    if (fields := span.fields()) is None:
+        return None
+    created_at = datetime.fromtimestamp(span.began, UTC).isoformat()
+    document = {"version": VERSION, "kind": span.kind, "id": span.id, **fields, "created_at": created_at}
+    # Escaped where a character could act on a terminal, or pass for the end of a line.
+    return line if (line := as_json(document)).isprintable() else dumps(document, separators=(",", ":"))
+
+
+@contextmanager
+def gathered(items: Iterable[Item]) -> Iterator[Keyed]:
+    """Reads them all, so that a bad one raises BadInput before any is used."""
+    with closing(sqlite3.connect("")) as sorter:
+        sorter.execute("CREATE TABLE read (key, store, id, subject, predicate, content, place)")
+        sorter.executemany("INSERT INTO read VALUES (?, ?, ?, ?, ?, ?, ?)", _rows(items))
+        # Lines with one id are one entry, said twice. Those with none are twins.
+        columns = "key, store, id, subject, predicate, content, min(place)"
+        rows = sorter.execute(f"SELECT {columns} FROM read GROUP BY key, iif(id = '', place, id) ORDER BY key")
+        yield ((row[0], Span(*row[1:])) for row in rows)
+
+
+def _rows(items: Iterable[Item]) -> Iterator[tuple[object, ...]]:
+    for place, item in enumerate(items):
+        try:
+            store, entry_id, subject, predicate, content, _, _ = _read(item.value)
+        except bodies.InvalidBody as invalid:
+            raise BadInput(f"{item.where}: {invalid.message.replace('The body', 'it', 1)}") from None
+        except ValueError as error:
+            raise BadInput(f"{item.where}: {error}") from None
+        except RecursionError:
+            raise BadInput(f"{item.where}: it {shapes.TOO_DEEP}") from None
+        yield key_of(store, entry_id, subject or "", content or ""), store, entry_id, subject, predicate, content, place
+
+
+def _read(value: object) -> Change:
+    if not isinstance(value, dict):
+        raise ValueError("expected a JSON object")
+    if "kind" in value and value.get("version", VERSION) != VERSION:
+        raise ValueError(f"it is of version {dumps(value['version'])[:20]}, which needs a newer cortex-supervisor")
+    kind = value.get("kind") or next((kind for kind, names in _FIELDS.items() if names[0] in value), None)
+    if not isinstance(kind, str) or kind not in _FIELDS:
+        raise ValueError(
+            'expected a triple ("subject", "predicate", "object"), a memory ("entry_type", "data"), a proof '
+            '("proof_type", "proof_data") or a checkpoint ("label")' + (f", not the kind {kind!r:.40}" if kind else "")
+        )
+    fields = {name: value[name] for name in _FIELDS[kind] if name in value}
+    if kind == "triple" and "kind" not in value:
+        fields = _with_bare_names(fields)
+    body = exact_json(fields).encode(errors="surrogatepass")
+    if len(body) > BODY_LIMIT:
+        raise ValueError("it is larger than the 1 MiB that Cortex takes")
+    if kind == "triple":
+        triple = bodies.parse_triple(JSON, body)
+        return of_triple(triple.id(), triple, 0, None)
+    entry_id = given if isinstance(given := value.get("id"), str) and _ID.fullmatch(given) else ""
+    if kind == "memory":
+        given = bodies.read(bodies.MEMORY, JSON, body)
+        if hazard := find_hazard(given):
+            raise ValueError(hazard)
+        return of_memory(entry_id, snapshot_entry(given, 0), 0, None)
+    if kind == "checkpoint":
+        bodies.read(_CHECKPOINT, JSON, body)
+    elif bodies.read(_PROOF, JSON, body)["proof_type"] not in PROOF_TYPES:
+        raise ValueError(f"proof_type must be one of {', '.join(PROOF_TYPES)}")
+    return of_proof(entry_id, Kind(kind), body.decode(), 0, None)
+
+
+def _with_bare_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """Cortex lists every name in angle brackets, so a triple with both of its names in them is taken to be listed."""
+    match fields:
+        case {"subject": str(subject), "predicate": str(predicate)} if (
+            bare(subject) != subject and bare(predicate) != predicate
+        ):
+            fields |= {"subject": bare(subject), "predicate": bare(predicate)}
+            if isinstance(value := fields.get("object"), dict) and isinstance(value.get("node"), str):
+                fields["object"] = {"node": bare(value["node"])}
+    return fields

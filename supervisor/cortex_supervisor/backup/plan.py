@@ -1,0 +1,191 @@
+"""A restore or import, worked out in full before anything changes: a file of requests, in the order that they go."""
+
+import math
+import sqlite3
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from heapq import merge
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from cortex_supervisor.backup.differences import Difference, between
+from cortex_supervisor.backup.records import Keyed, Records
+from cortex_supervisor.backup.spans import CHECKPOINT, Span
+from cortex_supervisor.cortex.messages import BODY_LIMIT
+from cortex_supervisor.cortex.routes import API, Store
+from cortex_supervisor.files import sync
+
+FILE_NAME = "plan.sqlite"
+EXAMPLES = 5
+
+_VERSION = 1
+_TABLES = f"""
+    PRAGMA journal_mode = OFF;
+    PRAGMA user_version = {_VERSION};
+    CREATE TABLE heading (number INTEGER, client TEXT, total INTEGER);
+    CREATE TABLE steps (done INTEGER PRIMARY KEY, method TEXT, target TEXT, body BLOB, id TEXT);
+    CREATE TEMP TABLE changes (adds INTEGER, store TEXT, began REAL, target TEXT, body BLOB, id TEXT);
+    CREATE UNIQUE INDEX temp.kept_ids ON changes (id) WHERE adds AND id != '';
+    BEGIN;
+"""
+_PATHS = {Store.TRIPLES: f"{API}/triples", Store.MEMORIES: f"{API}/memory", Store.PROOFS: f"{API}/proofs"}
+_BATCH = b'{"triples":[%b]}'
+
+
+class Heading(NamedTuple):
+    number: int
+    """It follows that of the last plan, so one that was made before another ran is known to be stale."""
+    client: str
+    total: int
+
+
+class Step(NamedTuple):
+    done: int
+    """How many changes have been made, with this one's."""
+    method: str
+    target: str
+    body: bytes
+    id: str
+    """The memory or proof that it deletes, or the id that the one it makes used to have."""
+
+
+@dataclass
+class Tally:
+    counts: dict[str, int] = field(default_factory=lambda: {store.value: 0 for store in Store})
+    examples: list[Span] = field(default_factory=list)
+
+    def take(self, span: Span) -> None:
+        self.counts[span.store] += 1
+        if len(self.examples) < EXAMPLES:
+            self.examples.append(span)
+
+
+@dataclass
+class Summary:
+    add: Tally = field(default_factory=Tally)
+    delete: Tally = field(default_factory=Tally)
+    protected: int = 0
+    not_restorable: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self.add.counts.values()) + sum(self.delete.counts.values())
+
+
+def by_key(spans: Keyed, decide: Callable[[list[Span]], Difference]) -> Iterator[Difference]:
+    return (decide([span for _, span in group]) for _, group in groupby(spans, itemgetter(0)))
+
+
+def towards(wanted: Keyed, archive: Records) -> Iterator[Difference]:
+    held = ((key, True, span) for key, span in archive.as_of(math.inf))
+    both = merge(held, ((key, False, span) for key, span in wanted), key=itemgetter(0))
+    for _, group in groupby(both, itemgetter(0)):
+        sides: tuple[list[Span], list[Span]] = [], []
+        for _, is_held, span in group:
+            sides[is_held].append(span)
+        yield between(held=sides[True], wanted=sides[False])
+
+
+def write(
+    path: Path,
+    number: int,
+    client: str,
+    differences: Iterable[Difference],
+    archive: Records,
+    protected: Collection[str],
+) -> Summary:
+    summary = Summary()
+    with closing(sqlite3.connect(path, isolation_level=None)) as plan:
+        plan.executescript(_TABLES)
+        # Two entries cannot both answer to one old id.
+        insert = "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        for row in _changes(differences, archive, protected, summary):
+            if not plan.execute(insert, row).rowcount:
+                plan.execute(insert, (*row[:-1], ""))
+        # Deletes go first, since they make room for memories.
+        rows = plan.execute("SELECT adds, target, body, id FROM changes ORDER BY adds, store DESC, began")
+        plan.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?)", _steps(rows))
+        plan.execute("INSERT INTO heading VALUES (?, ?, ?)", Heading(number, client, summary.total))
+        plan.execute("COMMIT")
+    sync(path)
+    return summary
+
+
+def read_heading(path: Path) -> Heading:
+    with closing(_open(path)) as plan:
+        sql = "SELECT heading.* FROM heading, pragma_user_version WHERE user_version = ?"
+        if (row := plan.execute(sql, [_VERSION]).fetchone()) is None:
+            raise sqlite3.DatabaseError("another release wrote it")
+        return Heading(*row)
+
+
+def read_steps(path: Path, done: int, most: int) -> list[Step]:
+    """The next few, of about the size of one request in all."""
+    steps, size = list[Step](), 0
+    with closing(_open(path)) as plan:
+        for row in plan.execute("SELECT * FROM steps WHERE done > ? ORDER BY done LIMIT ?", [done, most]):
+            if (size := size + len(row[3])) > BODY_LIMIT and steps:
+                break
+            steps.append(Step(*row))
+    if not steps:
+        raise sqlite3.DatabaseError("it is cut short")
+    return steps
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1&mode=ro", uri=True)
+
+
+def _changes(
+    differences: Iterable[Difference], archive: Records, protected: Collection[str], summary: Summary
+) -> Iterator[tuple[object, ...]]:
+    for add, delete in differences:
+        for span in delete:
+            summary.delete.take(span)
+            summary.protected += span.is_protected(protected)
+            entry_id = "" if span.store == Store.TRIPLES else span.id
+            yield False, span.store, span.began, f"{_PATHS[Store(span.store)]}/{span.id}", b"", entry_id
+        for span in add:
+            if (body := span.body()) is None:
+                summary.not_restorable += 1
+                continue
+            summary.add.take(span)
+            summary.protected += span.is_protected(protected)
+            old_id = "" if span.store == Store.TRIPLES or archive.holds(span.store, span.id) else span.id
+            yield True, span.store, span.began, _target_to_add(span), body, old_id
+
+
+def _target_to_add(span: Span) -> str:
+    if span.store == Store.MEMORIES:
+        return f"{API}/memory/remember"
+    is_checkpoint = span.store == Store.PROOFS and span.subject == CHECKPOINT
+    return f"{API}/memory/checkpoint" if is_checkpoint else _PATHS[Store(span.store)]
+
+
+def _steps(rows: Iterable[tuple[bool, str, bytes, str]]) -> Iterator[Step]:
+    done = 0
+    for (adds, target), run in groupby(rows, itemgetter(0, 1)):
+        if target == _PATHS[Store.TRIPLES]:
+            for batch in _batches(body for _, _, body, _ in run):
+                done += len(batch)
+                request = (f"{target}/batch", _BATCH % b",".join(batch)) if batch[1:] else (target, batch[0])
+                yield Step(done, "POST", *request, "")
+        else:
+            for _, _, body, entry_id in run:
+                done += 1
+                yield Step(done, "POST" if adds else "DELETE", target, body, entry_id)
+
+
+def _batches(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """As few as fit, since each costs Cortex two passes over the graph."""
+    batch, size = list[bytes](), len(_BATCH)
+    for body in bodies:
+        if batch and size + len(body) > BODY_LIMIT:
+            yield batch
+            batch, size = [], len(_BATCH)
+        batch.append(body)
+        size += len(body) + 1
+    yield batch

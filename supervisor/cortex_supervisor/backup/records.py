@@ -1,0 +1,120 @@
+"""Reads the archive, or a copy of it, on a connection of its own, so that the daemon is never kept waiting."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from cortex_supervisor.archive.changes import as_json
+from cortex_supervisor.archive.database import read_facts
+from cortex_supervisor.backup.spans import Span, key_of
+from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.cortex.triples import bare
+from cortex_supervisor.errors import SupervisorError
+
+_NEXT_DELETE = "SELECT rowid FROM pending WHERE id = {0}.id AND +store = {0}.store AND content IS NULL AND {1}"
+# The entries as they will be once the pending changes have been applied. `place` keeps their order.
+_SPANS = f"""
+    CREATE TEMP VIEW spans AS
+    SELECT e.n AS place, e.store, e.id, e.subject, e.predicate, e.content, e.began, e.began_by,
+        coalesce(e.ended, max(e.began, d.at)) AS ended, coalesce(e.ended_by, d.client) AS ended_by
+    FROM entries AS e
+    LEFT JOIN pending AS d ON d.rowid = ({_NEXT_DELETE.format("e", "e.ended IS NULL")} ORDER BY seq)
+    WHERE e.content IS NOT NULL
+    UNION ALL
+    SELECT (1 << 62) + p.seq, p.store, p.id, p.subject, p.predicate, p.content, p.at, p.client,
+        max(p.at, d.at), d.client
+    FROM pending AS p
+    LEFT JOIN pending AS d ON d.rowid = ({_NEXT_DELETE.format("p", "seq > p.seq")} ORDER BY seq)
+    WHERE p.content IS NOT NULL AND coalesce(
+        (SELECT content IS NULL FROM pending WHERE id = p.id AND +store = p.store AND seq < p.seq ORDER BY seq DESC),
+        NOT EXISTS (SELECT 1 FROM entries WHERE store = p.store AND id = p.id AND ended IS NULL)
+    )
+"""
+_COLUMNS = ", ".join(Span._fields)
+_EVENTS = """
+    SELECT {at} AS at, '{action}' AS action, {at}_by AS client, place, store, id, subject, predicate, content FROM spans
+    WHERE {at} BETWEEN :since AND :until AND (:client IS NULL OR {at}_by = :client)
+    AND (:subject IS NULL OR subject IN (:subject, :bare))
+"""
+
+Keyed = Iterator[tuple[str, Span]]
+"""Spans with their keys: in the order of those, and oldest first among equals."""
+
+
+class Event(NamedTuple):
+    at: float
+    action: str
+    client: str | None
+    span: Span
+
+
+@contextmanager
+def reading(path: Path) -> Iterator["Records"]:
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)) as opened:
+            yield Records(opened)
+    except sqlite3.Error as error:
+        raise SupervisorError(
+            f"cannot work on {path}: {error}. Check the free space there and in the temporary folder."
+        ) from error
+
+
+class Records:
+    """Everything that it gives is as of one moment."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        connection.create_function("key_of", 4, key_of, deterministic=True)
+        connection.execute(_SPANS)
+        connection.execute("BEGIN")
+        self.is_filled = set(read_facts(connection).get("filled", ())) >= set(Store)
+        self.history_begins: float = connection.execute("SELECT at FROM history_begins").fetchone()[0]
+
+    def count(self, *, ended: bool = False) -> dict[str, int]:
+        sql = "SELECT store, count(*) FROM spans WHERE (ended IS NOT NULL) = ? GROUP BY store"
+        return {store.value: 0 for store in Store} | dict(self._connection.execute(sql, [ended]))
+
+    def present(self) -> Iterator[Span]:
+        return map(Span._make, self._connection.execute(f"SELECT {_COLUMNS} FROM spans WHERE ended IS NULL"))
+
+    def holds(self, store: str, entry_id: str) -> bool:
+        sql = "SELECT 1 FROM present WHERE store = ? AND id = ?"
+        return self._connection.execute(sql, [store, entry_id]).fetchone() is not None
+
+    def as_of(self, at: float) -> Keyed:
+        return self._keyed("began <= :at AND (ended IS NULL OR ended > :at)", at)
+
+    def changed_since(self, at: float) -> Keyed:
+        return self._keyed("began > :at OR ended > :at", at)
+
+    def clients_since(self, at: float) -> list[str]:
+        sql = "SELECT began_by FROM spans WHERE began > :at UNION SELECT ended_by FROM spans WHERE ended > :at"
+        return [name for (name,) in self._connection.execute(sql, {"at": at}) if name is not None]
+
+    def events(
+        self, since: float, until: float, subject: str | None, client: str | None
+    ) -> tuple[int, Iterator[Event]]:
+        """The length of the longest client's name, and the events, newest first."""
+        halves = _EVENTS.format(at="began", action="stored"), _EVENTS.format(at="ended", action="deleted")
+        names = {"subject": subject and as_json(subject), "bare": subject and as_json(bare(subject))}
+        self._connection.execute(
+            f"CREATE TEMP TABLE shown AS {' UNION ALL '.join(halves)} ORDER BY at DESC, place DESC, action",
+            {"since": since, "until": until, "client": client, **names},
+        )
+        # A pager may stay open for days, and the archive's log cannot be emptied while somebody reads it.
+        self._connection.execute("COMMIT")
+        (width,) = self._connection.execute("SELECT coalesce(max(length(client)), 0) FROM shown").fetchone()
+        rows = self._connection.execute("SELECT * FROM shown ORDER BY rowid")
+        return width, (Event(at, action, by, Span(*parts)) for at, action, by, _, *parts in rows)
+
+    def copy_to(self, path: Path) -> None:
+        """As of a later moment. Free pages are left behind, and with them the remains of what was erased."""
+        self._connection.execute("COMMIT")
+        self._connection.execute("VACUUM INTO ?", [str(path)])
+
+    def _keyed(self, condition: str, at: float) -> Keyed:
+        key = "iif(store = 'triples', id, key_of(store, id, subject, content))"
+        sql = f"SELECT {key} AS key, {_COLUMNS} FROM spans WHERE {condition} ORDER BY key, place"
+        return ((row[0], Span(*row[1:])) for row in self._connection.execute(sql, {"at": at}))

@@ -1,0 +1,190 @@
+"""Carries out a plan as ordinary journaled writes, a page at a time, so that clients get their turns in between.
+
+Each page is committed together with the count of what has been done. So after a kill, each write is made exactly once.
+"""
+
+import asyncio
+import secrets
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from cortex_supervisor.backup import plan
+from cortex_supervisor.backup.plan import Heading, Step
+from cortex_supervisor.cortex.messages import JSON_HEADER, Request
+from cortex_supervisor.cortex.routes import Store, lookup
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import set_aside, sync
+from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal import replay
+from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.journal import Journal
+from cortex_supervisor.journal.states import State
+from cortex_supervisor.journal.write import Write
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.waiting import in_thread
+from cortex_supervisor.words import counted
+
+PAGE_WRITES = 500
+ONE_LANE_PAGE_WRITES = 4
+STUCK_SECONDS = 60.0
+UNFINISHED = "an earlier restore or import has not finished. It goes on while Cortex runs; try again after it."
+_POLL_SECONDS = 0.25
+_ON_THEIR_WAY_OUT = (State.DELIVERED, State.TO_ARCHIVE)
+
+
+class Serving(replay.Serving, Protocol):
+    @property
+    def worth_waiting(self) -> bool: ...
+
+    @property
+    def exiting(self) -> bool: ...
+
+    @property
+    def trouble(self) -> str: ...
+
+
+class Restorer:
+    def __init__(
+        self, layout: Layout, current: Current, journal: Journal, serving: Serving, incidents: Incidents
+    ) -> None:
+        self.is_busy = layout.restore_plan.exists()
+        self._layout = layout
+        self._current = current
+        self._journal = journal
+        self._database = journal.database
+        self._serving = serving
+        self._incidents = incidents
+        self._has_a_plan = self.is_busy
+        self._failure: str | None = None
+        self._end = self._database.next_seq
+        """Our writes so far come before this place in the journal."""
+        self._rejected_before = journal.rejected
+        self._moved: tuple[object, float] = (None, 0.0)
+
+    @property
+    def next_number(self) -> int | None:
+        """For a plan that is made now. None while one is being carried out."""
+        return None if self.is_busy else self._database.counters["plan"] + 1
+
+    def check_idle(self) -> None:
+        if self.is_busy:
+            raise SupervisorError(UNFINISHED)
+
+    async def begin(self, file: Path) -> None:
+        """Takes the file over. From then on, the plan is finished whatever happens."""
+        self.check_idle()
+        self._database.check_writable()
+        self.is_busy = True
+        try:
+            heading = await in_thread(plan.read_heading, file)
+            if heading.number != self._database.counters["plan"] + 1:
+                raise SupervisorError("another restore or import has run meanwhile. Nothing has changed; try again.")
+            self._database.set_counter("plan", heading.number)
+            self._database.set_counter("plan_done", 0)
+            await self._database.settle()
+            self._failure, self._rejected_before = None, self._journal.rejected
+            file.replace(self._layout.restore_plan)
+            self._has_a_plan = True
+            await in_thread(sync, self._layout.ours)
+        except (sqlite3.Error, OSError) as error:
+            raise SupervisorError(f"cannot take the plan {file}: {error}") from error
+        finally:
+            self.is_busy = self._has_a_plan
+            self._serving.changes.notify()
+
+    async def progress(self) -> dict[str, Any]:
+        """Waits a moment for the end. `state` is running, done, waiting (for Cortex) or failed."""
+        journal, serving = self._journal, self._serving
+        await serving.changes.until(lambda: not self.is_busy and self._is_delivered(), _POLL_SECONDS)
+        done = self._database.counters["plan_done"]
+        place = done, [tuple(queue.ledger.queue[:1]) for queue in journal.queues]
+        if place != self._moved[0]:
+            self._moved = place, time.monotonic()
+        state, why = "running", None
+        if self._failure:
+            state, why = "failed", self._failure
+        elif not self.is_busy and self._is_delivered():
+            state = "done"
+        elif serving.exiting or not (serving.worth_waiting or (self.is_busy and self._has_room())):
+            state, why = "waiting", serving.trouble
+        elif time.monotonic() - self._moved[1] > STUCK_SECONDS:
+            state, why = "waiting", "it is taking no writes"
+        if state != "running":
+            self._moved = None, 0.0
+        return {"state": state, "why": why, "done": done, "rejected": max(0, journal.rejected - self._rejected_before)}
+
+    async def run(self) -> None:
+        file = self._layout.restore_plan
+        while await self._serving.changes.until(lambda: self._has_a_plan):
+            try:
+                heading = await in_thread(plan.read_heading, file)
+                if heading.number != self._database.counters["plan"]:
+                    raise sqlite3.DatabaseError("the journal that knew how far it had come is gone")
+                await self._carry_out(heading)
+                file.unlink()
+            except JournalError:
+                await asyncio.sleep(1)
+                continue
+            except (sqlite3.Error, OSError) as error:
+                self._give_up(error)
+            else:
+                self._incidents.record("restore", f"{heading.client} made {counted(heading.total, 'change')}.")
+            self.is_busy = self._has_a_plan = False
+            self._serving.changes.notify()
+
+    def _give_up(self, error: Exception) -> None:
+        self._failure = f"A restore or import stopped partway, as its plan cannot be used: {error}. Run it again."
+        self._incidents.record("restore", self._failure, bad=True)
+        with suppress(OSError):
+            set_aside(self._layout.restore_plan, self._layout.set_aside)
+
+    async def _carry_out(self, heading: Heading) -> None:
+        database, journal = self._database, self._journal
+        headers = f"host: localhost\r\nx-cortex-client: {heading.client}\r\n".encode() + JSON_HEADER
+        if token := self._current.settings.cortex.auth_token:
+            headers += f"authorization: {token.get_secret_value()}\r\n".encode()
+        in_use = await journal.memories.ids_in_rows() | await journal.proofs.ids_in_rows()
+        while (done := database.counters["plan_done"]) < heading.total:
+            # The journal does not tell when it shrinks.
+            if await self._serving.changes.until(self._may_go_on, _POLL_SECONDS):
+                steps = await in_thread(plan.read_steps, self._layout.restore_plan, done, self._page_size())
+                database.check_writable()
+                writes = [self._as_write(step, headers, in_use) for step in steps]
+                for queue in journal.queues:
+                    queue.submit([write for write in writes if write.route.store is queue.store])
+                database.set_counter("plan_done", steps[-1].done)
+                self._end = database.next_seq
+                await database.settle()
+        await database.settle()
+
+    def _as_write(self, step: Step, headers: bytes, in_use: set[str]) -> Write:
+        route, aliases = lookup(step.method, step.target), self._journal.aliases
+        entry_id = aliases.latest(step.id)
+        # The id that it had becomes an alias of the one that Cortex gives it, unless it still names something else.
+        is_free = step.id and entry_id == step.id and not aliases.earlier(step.id) and step.id not in in_use
+        if route.store is not Store.TRIPLES and step.method == "POST" and not is_free:
+            entry_id = secrets.token_hex(32)
+        return Write(self._database.take_seq(), route, Request(step.method, step.target, headers, step.body), entry_id)
+
+    def _is_delivered(self) -> bool:
+        return all(queue.has_delivered(self._end) for queue in self._journal.queues)
+
+    def _may_go_on(self) -> bool:
+        serving = self._serving
+        return not serving.exiting and self._has_room() and (self._is_delivered() or not serving.worth_waiting)
+
+    def _has_room(self) -> bool:
+        """Half of the journal is left to clients."""
+        journal, limits = self._journal, self._current.settings.supervisor.journal
+        if not journal.pending + sum(q.ledger.count(s) for q in journal.queues for s in _ON_THEIR_WAY_OUT):
+            return True
+        return journal.pending < limits.max_writes // 4 and self._database.size < limits.max_bytes // 2
+
+    def _page_size(self) -> int:
+        pool, limits = self._serving.replay_pool, self._current.settings.supervisor.journal
+        most = ONE_LANE_PAGE_WRITES if pool and pool.lanes.count == 1 else PAGE_WRITES
+        return max(1, min(most, limits.max_writes // 4))

@@ -1,0 +1,81 @@
+"""What commands need of whoever has the archive open: bringing it up to date, and erasing its history."""
+
+import time
+from contextlib import suppress
+
+from cortex_supervisor import sqlite
+from cortex_supervisor.archive.archive import Archive
+from cortex_supervisor.archive.database import Database
+from cortex_supervisor.backup.restorer import Serving
+from cortex_supervisor.backup.scratch import scratch
+from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal.journal import Journal
+from cortex_supervisor.journal.states import State
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.words import counted
+
+FILLING_SECONDS = 300.0
+_ERASABLE = "ended IS NOT NULL AND content IS NOT NULL"
+
+
+class Upkeep:
+    def __init__(
+        self, layout: Layout, archive: Archive, journal: Journal, serving: Serving, incidents: Incidents
+    ) -> None:
+        self._layout = layout
+        self._archive = archive
+        self._journal = journal
+        self._serving = serving
+        self._incidents = incidents
+
+    @property
+    def is_filled(self) -> bool:
+        return all(map(self._archive.is_filled, Store))
+
+    async def catch_up(self, *, whole: bool) -> None:
+        """Afterwards the file has every write acknowledged so far and, if `whole`, all that was there before it."""
+        serving, deadline = self._serving, time.monotonic() + FILLING_SECONDS
+        while whole and not (self.is_filled or self._archive.detached):
+            if not serving.worth_waiting or time.monotonic() > deadline:
+                why = "it is still being filled" if serving.replay_pool else f"that needs Cortex, but {serving.trouble}"
+                raise SupervisorError(
+                    f"the archive does not yet hold everything: {why}. See `cortex-supervisor doctor`, and try again."
+                )
+            await serving.changes.until(lambda: self.is_filled, 0.05)
+        if self._archive.detached:
+            raise SupervisorError(
+                "the Cortex being served has other data than the archive. Stop that Cortex, or set another dataDir."
+            )
+        await self._archive.catch_up()
+
+    async def purge(self) -> dict[str, object]:
+        """`waiting` counts the deletes that Cortex has not saved, whose entries are therefore still there."""
+        triples = self._journal.triples
+        if (pool := self._serving.replay_pool) and triples.ledger.count(State.DELIVERED):
+            with suppress(Failure):
+                await triples.flush(pool)
+        await self._archive.catch_up()
+        erased, waiting = await self._archive.change(_erase)
+        if erased:
+            self._incidents.record("purge", f"Erased {counted(erased, 'deleted item')} from the history on request.")
+        with suppress(OSError), scratch(self._layout):
+            pass  # That removes the copies which killed commands left.
+        archive_is_clean = await self._archive.read(lambda database: sqlite.scrub(database.connection))
+        await self._archive.change(lambda _: None)  # So that it learns its new size.
+        return {
+            "erased": erased,
+            "waiting": waiting,
+            "scrubbed": await self._journal.database.scrub() & archive_is_clean,
+        }
+
+
+def _erase(database: Database) -> tuple[int, int]:
+    """The ids stay until they expire. Without them, what Cortex brings back after a crash would pass for new."""
+    run = database.connection.execute
+    run(f"UPDATE history_begins SET at = max(at, (SELECT coalesce(max(ended), 0) FROM entries WHERE {_ERASABLE}))")
+    blanks = "subject = NULL, predicate = NULL, content = NULL, began = ended, began_by = NULL, ended_by = NULL"
+    erased = run(f"UPDATE entries SET {blanks} WHERE {_ERASABLE}").rowcount
+    return erased, run("SELECT count(*) FROM pending WHERE content IS NULL").fetchone()[0]

@@ -1,0 +1,143 @@
+"""What the commands on the archive share: reaching whoever has it, times, asking first, and showing an entry."""
+
+import json
+import math
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cortex_supervisor import client
+from cortex_supervisor.cli.common import ending_on_sigterm
+from cortex_supervisor.cli.terminal import printable
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.layout import Layout
+
+if TYPE_CHECKING:
+    from cortex_supervisor.backup.spans import Span
+
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|m|min|h|d|w)")
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_NOUNS = {"triples": "triple", "memories": "memory", "proofs": "proof"}
+_LONGEST_PART = 80
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+class _Time(click.ParamType[float]):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip()
+        if span := _SPAN.fullmatch(text):
+            return max(0.0, time.time() - float(span[1]) * _UNITS[span[2]])
+        try:
+            return max(0.0, datetime.fromisoformat(text).timestamp())
+        except (ValueError, OverflowError):
+            self.fail(
+                "expected a time such as 2026-05-01T14:30, or a span back from now such as 90s, 2h or 3d", param, ctx
+            )
+
+
+TIME = _Time()
+
+
+def exact_time(at: float) -> str:
+    """As TIME takes it."""
+    return datetime.fromtimestamp(at).astimezone().isoformat(timespec="microseconds")
+
+
+def local_time(at: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(math.floor(at)))
+
+
+class Owner:
+    """Whoever has the archive: the daemon or, with none running, this process for a moment."""
+
+    def __init__(self, config: Path | None, *, may_be_new: bool = False) -> None:
+        from cortex_supervisor.settings.load import load
+
+        settings = load(config).settings
+        self.layout = Layout(settings.cortex.data_dir)
+        self.protected = settings.supervisor.protected_names
+        self._config = config
+        if not may_be_new and not self.layout.data.exists():  # Looking must not make one at a mistyped path.
+            raise SupervisorError(f"there is no data folder at {self.layout.data}. Check --config and cortex.dataDir.")
+
+    def catch_up(self, *, whole: bool = True) -> dict[str, Any]:
+        return self._ask("archive/catch-up", {"whole": whole}, lambda offline: offline.catch_up(self._config, whole))
+
+    def purge(self) -> dict[str, Any]:
+        return self._ask("archive/purge", {}, lambda offline: offline.purge(self._config))
+
+    def carry_out(self, plan: Path, on_progress: Callable[[int], None]) -> dict[str, Any]:
+        if (daemon := client.find(self.layout)) is None:
+            from cortex_supervisor import offline
+
+            return offline.carry_out(self._config, plan, on_progress)
+        daemon.post("restore", {"plan": plan.parent.name})
+        try:
+            while (progress := daemon.get("restore/progress"))["state"] == "running":
+                on_progress(progress["done"])
+        except (SupervisorError, KeyboardInterrupt) as error:
+            goes_on = "The work has begun, and the daemon finishes it by itself, at its next start if need be."
+            raise SupervisorError(f"{error}\n{goes_on}".strip()) from None
+        return dict(progress)
+
+    def _ask(self, route: str, document: Mapping[str, object], without_daemon: Callable[[Any], Any]) -> dict[str, Any]:
+        if daemon := client.find(self.layout):
+            return dict(daemon.post(route, document))
+        from cortex_supervisor import offline
+
+        return dict(without_daemon(offline))
+
+
+@contextmanager
+def failing_to(verb: str) -> Iterator[None]:
+    """Words a fault of the disk, and cleans up if told to end."""
+    try:
+        with ending_on_sigterm():
+            yield
+    except BrokenPipeError:
+        raise
+    except (OSError, sqlite3.Error) as error:
+        where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
+        raise SupervisorError(f"cannot {verb}: {where}{getattr(error, 'strerror', None) or error}") from None
+
+
+def confirm(question: str) -> None:
+    try:
+        if click.confirm(question, err=True):
+            return
+    except click.Abort:
+        click.echo(err=True)
+    raise SupervisorError("Nothing has changed. To go ahead without being asked, pass --yes.")
+
+
+def in_words(counts: Mapping[str, int]) -> str:
+    parts = [f"{count:,} {_NOUNS[store] if count == 1 else store}" for store, count in counts.items() if count]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "nothing"
+
+
+def entry_document(span: "Span", protected: Collection[str]) -> dict[str, Any]:
+    fields = span.fields() or {}
+    if span.is_protected(protected):
+        names = ("subject", "predicate", "entry_type", "proof_type")
+        fields = {name: fields[name] for name in names if name in fields} | {"protected": True}
+    return {"kind": span.kind, "id": span.id, **fields}
+
+
+def entry_line(span: "Span", protected: Collection[str]) -> str:
+    entry = entry_document(span, protected)
+    names = [entry[name] for name in ("subject", "predicate", "entry_type", "proof_type") if name in entry]
+    values = [entry[name] for name in ("object", "data", "proof_data", "label") if name in entry]
+    shown = ["(protected)"] if "protected" in entry else [json.dumps(value, ensure_ascii=False) for value in values]
+    parts = [part if len(part) <= _LONGEST_PART else f"{part[:_LONGEST_PART]}..." for part in (*names, *shown)]
+    return printable(f"{span.kind:6}  {'  '.join(parts)}")

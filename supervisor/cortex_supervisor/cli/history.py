@@ -1,0 +1,138 @@
+"""`history`: what was stored and deleted, when and by whom."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cortex_supervisor.cli import archive
+from cortex_supervisor.cli.archive import TIME, Owner, dry_run_option, failing_to, in_words, yes_option
+from cortex_supervisor.cli.common import TEXT, config_option, examples, json_option
+from cortex_supervisor.cli.terminal import coloured, print_json, printable, report, say
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.words import counted
+
+if TYPE_CHECKING:
+    from cortex_supervisor.backup.records import Event
+
+_FOUND = "(found)"
+_OTHER_COPIES = "Copies remain in Cortex's own files, in backups and in replicas: see docs/backup.md."
+
+
+@click.group(
+    invoke_without_command=True,
+    subcommand_metavar="[purge]",
+    epilog=examples("history --since 2h", "history --subject user:ada", "history --client my-agent --json"),
+)
+@config_option
+@click.option("--since", type=TIME, help="From this time: ISO 8601, or a span back from now such as 90s, 2h or 3d.")
+@click.option("--until", type=TIME, help="Up to this time.")
+@click.option("--subject", type=TEXT, metavar="S", help="Only triples with this subject, and memories of this type.")
+@click.option("--client", type=TEXT, metavar="NAME", help="Only what this client did.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@click.pass_context
+def history(
+    context: click.Context,
+    config: Path | None,
+    since: float | None,
+    until: float | None,
+    subject: str | None,
+    client: str | None,
+    as_json: bool,
+) -> None:
+    """Show what was stored and deleted, when and by whom.
+
+    Newest first, in a pager on a terminal. Values under protected names are hidden. Works with or without a daemon.
+    """
+    if context.invoked_subcommand:
+        if (since, until, subject, client) != (None,) * 4:
+            raise click.UsageError("purge erases all that has been deleted, and takes no filter")
+        context.default_map = {"purge": {"config": config, "as_json": as_json}}
+        return
+    if since is not None and until is not None and since > until:
+        raise click.UsageError("--since is later than --until")
+    from cortex_supervisor.backup.records import reading
+
+    owner = Owner(config)
+    owner.catch_up(whole=False)
+    with failing_to("show the history"), reading(owner.layout.archive) as records:
+        if not records.is_filled:
+            say("The archive has not been filled from Cortex yet, so older entries may be missing.", err=True)
+        if since is not None and since < records.history_begins:
+            say(f"Deletes are known from {archive.local_time(records.history_begins)} on.", err=True)
+        width, events = records.events(since or 0, math.inf if until is None else until, subject, client)
+        if (first := next(events, None)) is None:
+            say("Nothing in the history matches.", err=True)
+        elif as_json:
+            sys.stdout.writelines(_as_json(event, owner.protected) for event in chain([first], events))
+            sys.stdout.flush()
+        else:
+            _page(_as_table(chain([first], events), max(width, len(_FOUND)), owner.protected))
+
+
+def _as_json(event: "Event", protected: Collection[str]) -> str:
+    entry = archive.entry_document(event.span, protected)
+    return json.dumps({"at": event.at, "action": event.action, "client": event.client, **entry}) + "\n"
+
+
+def _as_table(events: Iterable["Event"], width: int, protected: Collection[str]) -> Iterator[str]:
+    actions = {"stored": "stored ", "deleted": coloured("deleted", "red") if sys.stdout.isatty() else "deleted"}
+    yield f"{'TIME':19}  ACTION   {'CLIENT':{width}}  KIND    WHAT\n"
+    for at, action, client, span in events:
+        name = _FOUND if client is None else printable(client) or "(none)"
+        yield f"{archive.local_time(at)}  {actions[action]}  {name:{width}}  {archive.entry_line(span, protected)}\n"
+
+
+def _page(lines: Iterator[str]) -> None:
+    if sys.stdout.isatty():
+        os.environ.setdefault("LESS", "-FRX")  # No pager for what fits the screen.
+        click.echo_via_pager(iter(lambda: "".join(islice(lines, 200)), ""))
+    else:
+        sys.stdout.writelines(lines)
+        sys.stdout.flush()
+
+
+@history.command(epilog=examples("history purge --dry-run", "history purge --yes"))
+@config_option
+@dry_run_option
+@yes_option
+@json_option
+def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Erase everything that has been deleted, for good.
+
+    No restore can bring it back afterwards, except from a backup. Exits 1 if some of it could not be erased yet.
+    """
+    from cortex_supervisor.backup.records import reading
+
+    owner = Owner(config)
+    owner.catch_up(whole=False)
+    with reading(owner.layout.archive) as records:
+        counts = records.count(ended=True)
+    intent = f"Deleted, and still in the history: {in_words(counts)}."
+    if dry_run:
+        report({"dryRun": True, "erase": counts}, intent, as_json=as_json)
+        return
+    say(intent, err=as_json)
+    if not yes and any(counts.values()):
+        archive.confirm("Erase that for good?")
+    outcome = owner.purge()
+    if as_json:
+        print_json({"dryRun": False, "erase": counts, **outcome})
+    if outcome["waiting"]:
+        raise SupervisorError(
+            f"not everything is erased: Cortex has not saved {counted(outcome['waiting'], 'delete')}. "
+            "Run this again once it has."
+        )
+    if not outcome["scrubbed"]:
+        raise SupervisorError(
+            "it is gone from the history, but its bytes are still on disk, because another program is reading the "
+            "archive. Stop Litestream, or let the export or backup finish, and run this again."
+        )
+    if not as_json:
+        say(f"Erased {counted(outcome['erased'], 'item')}. {_OTHER_COPIES}")

@@ -1,0 +1,207 @@
+"""`restore` and `import`: the plan is made and shown here, and the supervisor carries it out."""
+
+import math
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cortex_supervisor.cli import archive
+from cortex_supervisor.cli.archive import TIME, Owner, dry_run_option, exact_time, failing_to, in_words, yes_option
+from cortex_supervisor.cli.common import FILE, PROGRAM, TEXT, config_option, examples, json_option
+from cortex_supervisor.cli.terminal import Progress, print_json, printable, say
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.words import counted
+
+if TYPE_CHECKING:
+    from cortex_supervisor.backup.differences import Difference
+    from cortex_supervisor.backup.plan import Summary
+    from cortex_supervisor.backup.records import Records
+
+    Compare = Callable[[Records], Iterable[Difference]]
+    """From the archive to what must change."""
+
+_STDIN = Path("-")
+_CLIENTS_NAMED = 10
+
+
+@click.command(
+    epilog=examples(
+        "restore --to 2h --dry-run",
+        "restore --to 2026-05-01T14:30 --client my-agent",
+        "restore ~/cortex.sqlite.gz",
+        "restore ~/cortex.sqlite.gz --to 3d",
+    )
+)
+@config_option
+@click.argument("file", type=FILE, required=False)
+@click.option(
+    "--to", type=TIME, help="The time to go back to: ISO 8601, or a span back from now such as 90s, 2h or 3d."
+)
+@click.option("--client", type=TEXT, metavar="NAME", help="Undo only what this client did since then.")
+@dry_run_option
+@yes_option
+@json_option
+def restore(config: Path | None, file: Path | None, to: float | None, client: str | None, **how: bool) -> None:
+    """Go back to an earlier time, or to a backup.
+
+    FILE is a backup, or a copy of the archive. It says what it will add and delete, and asks first. A restore is made
+    of ordinary writes, so it survives a kill and can be undone. Works with or without a daemon.
+    """
+    if file is None and to is None:
+        raise click.UsageError("say what to go back to with --to TIME, FILE or both")
+    if file and client is not None:
+        raise click.UsageError("--client undoes writes in this data folder, so it cannot go with FILE")
+    if to is not None and to > time.time():
+        raise click.UsageError(f"--to {archive.local_time(to)} is in the future. A time with no offset is local")
+    from cortex_supervisor.backup import differences, plan
+    from cortex_supervisor.backup.file import opened
+
+    def from_history(records: "Records") -> Iterable["Difference"]:
+        since = _within_history(records, to)
+        if client is None:
+            return plan.by_key(records.changed_since(since), partial(differences.going_back, to=since))
+        _check_client(records, since, client)
+        return plan.by_key(records.changed_since(since), partial(differences.undoing, since=since, client=client))
+
+    @contextmanager
+    def source(folder: Path) -> Iterator["Compare"]:
+        if file is None:
+            yield from_history
+            return
+        if owner.layout.archive.resolve() == file.resolve():
+            raise SupervisorError(f"{file} is the archive itself. To go back in it, use `restore --to TIME`.")
+        with opened(file, folder) as copy:
+            yield partial(plan.towards, copy.as_of(_within_history(copy, to)))
+
+    owner = Owner(config, may_be_new=file is not None)
+    name = differences.RESTORE if client is None else differences.undoer_of(printable(client))
+    with failing_to("restore"):
+        _change(owner, name, source, config, **how)
+
+
+@click.command("import", epilog=examples("import cortex.jsonl", "import listing.json.gz --dry-run", "import - --yes"))
+@config_option
+@click.argument("file", type=FILE)
+@dry_run_option
+@yes_option
+@json_option
+def import_file(config: Path | None, file: Path, **how: bool) -> None:
+    """Add the contents of an export, or of a listing by Cortex.
+
+    FILE may be in gzip, and - is standard input. It deletes nothing, and skips what is already stored. If any line
+    is bad, nothing is stored. Works with or without a daemon.
+    """
+    if file == _STDIN and not (how["yes"] or how["dry_run"]):
+        raise click.UsageError("standard input cannot also answer the question, so add --yes or --dry-run")
+    from cortex_supervisor.backup import differences, exports, json_items, plan
+
+    @contextmanager
+    def source(_: Path) -> Iterator["Compare"]:
+        binary: Any = BufferedReader(sys.stdin.buffer) if file == _STDIN else file.open("rb")
+        try:
+            with binary, Progress("Reading") as progress:
+                with exports.gathered(progress.through(json_items.read_items(binary))) as wanted:
+                    yield lambda records: (each._replace(delete=()) for each in plan.towards(wanted, records))
+        except json_items.BadInput as error:
+            name = "standard input" if file == _STDIN else file
+            raise SupervisorError(f"cannot import {name}: {error}. Nothing was stored.") from None
+
+    with failing_to("import"):
+        _change(Owner(config, may_be_new=True), differences.IMPORT, source, config, **how)
+
+
+def _within_history(records: "Records", at: float | None) -> float:
+    if at is None:
+        return math.inf
+    if at < records.history_begins:
+        raise SupervisorError(
+            f"cannot go back to {archive.local_time(at)}, which is before the history begins. The earliest is "
+            f"--to {exact_time(records.history_begins + 1e-6)}; for anything older, restore an older backup."
+        )
+    return at
+
+
+def _check_client(records: "Records", since: float, client: str) -> None:
+    """A mistyped name is not to be taken for a client that did no harm."""
+    if client not in (names := records.clients_since(since)):
+        others = ", ".join(map(repr, names[:_CLIENTS_NAMED])) + (", ..." if names[_CLIENTS_NAMED:] else "")
+        hint = f"These have: {others}." if names else "Nor has any other."
+        say(f"No client named {client!r} has changed anything since then. {hint}", err=True)
+
+
+def _change(
+    owner: Owner,
+    client: str,
+    source: Callable[[Path], AbstractContextManager["Compare"]],
+    config: Path | None,
+    *,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    from cortex_supervisor.backup import plan
+    from cortex_supervisor.backup.records import reading
+    from cortex_supervisor.backup.restorer import UNFINISHED
+    from cortex_supervisor.backup.scratch import scratch
+
+    owner.layout.create()
+    with scratch(owner.layout) as folder:
+        file = folder / plan.FILE_NAME
+        with source(folder) as compare:
+            if (number := owner.catch_up()["nextPlan"]) is None:
+                raise SupervisorError(UNFINISHED)
+            with reading(owner.layout.archive) as records, Progress("Comparing") as progress:
+                differences = progress.through(compare(records))
+                summary = plan.write(file, number, client, differences, records, owner.protected)
+        document = _document(summary) | {"dryRun": dry_run, "client": client}
+        if not as_json or not (yes or dry_run):
+            say("\n".join(_intent(summary, owner)), err=as_json)
+        outcome: dict[str, Any] = {"state": "planned" if dry_run else "done", "rejected": 0, "undo": None}
+        if summary.total and not dry_run:
+            if not yes:
+                archive.confirm("Go ahead?")
+            undo = ["restore", *(["--config", str(config)] if config else []), "--to", exact_time(time.time())]
+            with Progress("Writing") as progress:
+                outcome = owner.carry_out(file, lambda done: progress.show(done, summary.total))
+            outcome["undo"] = [*undo, "--client", client]
+    if as_json:
+        print_json(document | {name: outcome[name] for name in ("state", "rejected", "undo")})
+    elif outcome["undo"] and outcome["state"] != "failed":
+        waits = f"Cortex does not have it all yet: {outcome['why']}. The supervisor delivers the rest once it can."
+        done = "Done." if outcome["state"] == "done" else waits
+        say(f"{done}\nTo undo it: {shlex.join([PROGRAM, *outcome['undo']])}")
+    if outcome["state"] == "failed":
+        raise SupervisorError(outcome["why"])
+    if outcome["rejected"]:
+        raise SupervisorError(f"Cortex refused {counted(outcome['rejected'], 'write')}. See `{PROGRAM} queue list`.")
+
+
+def _document(summary: "Summary") -> dict[str, object]:
+    counts = {"add": summary.add.counts, "delete": summary.delete.counts}
+    return counts | {"protected": summary.protected, "notRestorable": summary.not_restorable}
+
+
+def _intent(summary: "Summary", owner: Owner) -> Iterator[str]:
+    for verb, tally in (("add", summary.add), ("delete", summary.delete)):
+        if count := sum(tally.counts.values()):
+            yield f"To {verb}: {in_words(tally.counts)}."
+            yield from (f"  {archive.entry_line(span, owner.protected)}" for span in tally.examples)
+            if more := count - len(tally.examples):
+                yield f"  and {more:,} more"
+    if not summary.total:
+        yield "Nothing to change."
+    if summary.protected:
+        yield (
+            f"Warning: this changes {counted(summary.protected, 'item')} under protected names. "
+            "It may bring back a revoked secret or permission, or remove a new one."
+        )
+    if summary.not_restorable:
+        yield f"Warning: {counted(summary.not_restorable, 'item')} cannot be put back, as no request makes the same."
