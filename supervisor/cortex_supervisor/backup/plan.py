@@ -171,8 +171,10 @@ def _steps(rows: Iterable[tuple[bool, str, bytes, str]]) -> Iterator[Step]:
         if target == _PATHS[Store.TRIPLES]:
             for batch in _batches(body for _, _, body, _ in run):
                 done += len(batch)
-                request = (f"{target}/batch", _BATCH % b",".join(batch)) if batch[1:] else (target, batch[0])
-                yield Step(done, "POST", *request, "")
+                if batch[1:]:
+                    yield Step(done, "POST", f"{target}/batch", _BATCH % b",".join(batch), "")
+                else:
+                    yield Step(done, "POST", target, batch[0], "")
         else:
             for _, _, body, entry_id in run:
                 done += 1

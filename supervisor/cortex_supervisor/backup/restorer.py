@@ -87,7 +87,7 @@ class Restorer:
             self._database.set_counter("plan_done", 0)
             await self._database.settle()
             self._failure, self._rejected_before = None, self._journal.rejected
-            file.replace(self._layout.restore_plan)
+            await in_thread(file.replace, self._layout.restore_plan)
             self._has_a_plan = True
             await in_thread(sync, self._layout.ours)
         except (sqlite3.Error, OSError) as error:

@@ -96,6 +96,9 @@ def _output(destination: Path | None) -> Iterator[Any]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    with replacing(destination) as draft, draft.open("wb") as file:
-        with gzip.GzipFile("", "wb", 6, file) if destination.suffix == ".gz" else nullcontext(file) as stream:
-            yield stream
+    with (
+        replacing(destination) as draft,
+        draft.open("wb") as file,
+        gzip.GzipFile("", "wb", 6, file) if destination.suffix == ".gz" else nullcontext(file) as stream,
+    ):
+        yield stream

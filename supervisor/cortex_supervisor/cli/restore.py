@@ -107,9 +107,12 @@ def import_file(config: Path | None, file: Path, **how: bool) -> None:
     def source(_: Path) -> Iterator["Compare"]:
         binary: Any = BufferedReader(sys.stdin.buffer) if file == _STDIN else file.open("rb")
         try:
-            with binary, Progress("Reading") as progress:
-                with exports.gathered(progress.through(json_items.read_items(binary))) as wanted:
-                    yield lambda records: (each._replace(delete=()) for each in plan.towards(wanted, records))
+            with (
+                binary,
+                Progress("Reading") as progress,
+                exports.gathered(progress.through(json_items.read_items(binary))) as wanted,
+            ):
+                yield lambda records: (each._replace(delete=()) for each in plan.towards(wanted, records))
         except json_items.BadInput as error:
             name = "standard input" if file == _STDIN else file
             raise SupervisorError(f"cannot import {name}: {error}. Nothing was stored.") from None
