@@ -129,7 +129,8 @@ def test_connections_with_no_token_crowd_out_nobody_and_those_with_one_are_limit
             return connections.enter_context(send(daemon.stranger, request))
 
         request = head(f"GET {TRIPLES}", f"Authorization: {WRITER}")
-        assert read(known := connect(request)).status == 200
+        known = connect(request)
+        assert read(known).status == 200
         silent = [connect() for _ in range(20)]
         assert all(map(is_closed, silent[:17]))
         assert daemon.http.get(TRIPLES).status == 200

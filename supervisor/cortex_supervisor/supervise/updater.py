@@ -62,7 +62,7 @@ class Updater:
                 old, backup = await in_thread(self._get_ready, candidate, staged, target)
                 before = await self._stop(old, self._runner.binaries.proven if staged == target else None)
                 await in_thread(backup.copy_data)
-                plan = Plan(self._layout, backup, target, str(target.readlink()) if target.is_symlink() else None)
+                plan = Plan(self._layout, backup, target, await in_thread(_link_text, target))
                 await in_thread(plan.write)
             except (OSError, Failure) as error:
                 raise Cancelled(f"The update was cancelled, and nothing was changed: {error}") from error
@@ -154,6 +154,10 @@ class Updater:
             self._staged_for(binary.install_path(settings.cortex.binary_path)).unlink(missing_ok=True)
         if not self._layout.update_plan.exists():
             prune(self._layout, settings.supervisor.update.keep_backups, latest.folder if latest else None)
+
+
+def _link_text(path: Path) -> str | None:
+    return str(path.readlink()) if path.is_symlink() else None
 
 
 def _swap(staged: Path, target: Path) -> None:
