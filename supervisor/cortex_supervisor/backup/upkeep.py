@@ -1,16 +1,18 @@
-"""What commands need of whoever has the archive open: bringing it up to date, and erasing its history."""
+"""What commands and replicas need of whoever has the archive open: bringing it up to date, and erasing its history."""
 
+import asyncio
 import time
 from contextlib import suppress
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.archive import Archive
+from cortex_supervisor.archive.archive import BATCH_SECONDS, Archive
 from cortex_supervisor.archive.database import Database
 from cortex_supervisor.backup.restorer import Serving
 from cortex_supervisor.backup.scratch import scratch
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.journal.states import State
 from cortex_supervisor.layout import Layout
@@ -50,6 +52,15 @@ class Upkeep:
                 "the Cortex being served has other data than the archive. Stop that Cortex, or set another dataDir."
             )
         await self._archive.catch_up()
+
+    async def keep_replica_current(self) -> None:
+        """The archive otherwise waits for Cortex to save a triple, which would add that time to Litestream's lag."""
+        litestream_folder = self._layout.archive.with_name(f".{self._layout.archive.name}-litestream")
+        while await self._serving.changes.until(lambda: self._journal.triples.unsaved_news):
+            await asyncio.sleep(BATCH_SECONDS)
+            if litestream_folder.exists():
+                with suppress(JournalError):
+                    await self._archive.catch_up()
 
     async def purge(self) -> dict[str, object]:
         """`waiting` counts the deletes that Cortex has not saved, whose entries are therefore still there."""
