@@ -18,6 +18,7 @@ MOST_HELD = 40
 """Memories, and proofs, for each client: far below the 1,000 proofs that Cortex lists."""
 LASTING_MEMORIES = 600
 """More than the 500 that Cortex keeps by itself."""
+LONGEST_PAUSE = 0.03
 _DELETES = {"memory": ("forget", "/api/v1/memory"), "proof": ("delete proof", api.PROOFS)}
 _FEW = 3
 
