@@ -1,32 +1,120 @@
-"""The recent history of crashes, restarts, recoveries and updates. It outlives the daemon."""
+"""The history of crashes, recoveries, repairs and updates. It outlives the daemon."""
 
 import time
-from collections import deque
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import structlog
 
-from cortex_supervisor.client import Incident
 from cortex_supervisor.files import read_record, write_record
+from cortex_supervisor.words import last_words
 
 log = structlog.get_logger()
 
-KEPT = 50
+KEPT = 100
+KEPT_OUTPUTS = 10
+REPEAT_SECONDS = 3600
+
+Incident = dict[str, Any]
+
+_LEVELS = ("good", "warn", "bad", "none")
+_GRAVE = ("crash", "detach", "journal", "daemon", "absent")
+_MENDING = ("recovery", "check", "breaker", "backup", "update")
+"""Kinds whose good news is more than a remark."""
+_FLAPPING = ("check", "breaker", "absent", "notify")
+_ROUTINE_WEIGHT = dict.fromkeys((*_FLAPPING, "attach", "daemon", "queue", "restart"), 4)
 
 
 class Incidents:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.recent: deque[Incident] = deque(maxlen=KEPT)
         stored = (read_record(path) or {}).get("incidents")
-        for incident in stored if isinstance(stored, list) else ():
-            match incident:
-                case {"at": float(at) | int(at), "kind": str(kind), "message": str(message)}:
-                    self.recent.append({"at": at, "kind": kind, "message": message})
+        self.recent = [
+            incident for each in (stored if isinstance(stored, list) else ()) if (incident := _revived(each))
+        ]
+        self._listener: Callable[[Incident], None] | None = None
+        self._first_of_this_run = time.time()
 
-    def record(self, kind: str, message: str, *, bad: bool = False) -> None:
+    def listen(self, listener: Callable[[Incident], None]) -> None:
+        """It is also told of those that this process has recorded already."""
+        self._listener = listener
+        for incident in self.recent:
+            if self._first_of_this_run <= incident["at"] <= time.time():
+                listener(incident)
+
+    def record(
+        self,
+        kind: str,
+        message: str,
+        *,
+        bad: bool = False,
+        output: Sequence[str] = (),
+        figures: Mapping[str, float] | None = None,
+    ) -> None:
         (log.warning if bad else log.info)(kind, message=message)
-        self.recent.append({"at": time.time(), "kind": kind, "message": message})
+        incident: Incident = {"at": time.time(), "kind": kind, "message": message, "level": _level(kind, bad)}
+        if output:
+            incident["output"] = last_words(output)
+        if figures:
+            incident["figures"] = dict(figures)
+        if kind in _FLAPPING:
+            self._fold_into(incident)
+        self.recent.append(incident)
+        self._make_room()
         with suppress(OSError):  # A full disk is reported by the journal, and must not hold up a restart.
-            write_record(self._path, {"incidents": list(self.recent)}, durable=False)
+            write_record(self._path, {"incidents": self.recent}, durable=False)
+        if self._listener:
+            self._listener(incident)
+
+    def _fold_into(self, incident: Incident) -> None:
+        """A repeat takes the place of the entry that it repeats, with a count."""
+        for earlier in self.recent:
+            is_same = (earlier["kind"], earlier["message"]) == (incident["kind"], incident["message"])
+            if is_same and incident["at"] - earlier["at"] < REPEAT_SECONDS:
+                incident["count"] = earlier.get("count", 1) + 1
+                self.recent.remove(earlier)
+                return
+
+    def _make_room(self) -> None:
+        """The kind that takes most room loses its oldest, so a frequent one cannot push out a rare one."""
+        while len(self.recent) > KEPT:
+            counts = Counter(incident["kind"] for incident in self.recent)
+            crowding = max(counts, key=lambda kind: (counts[kind] - 1) * _ROUTINE_WEIGHT.get(kind, 1))
+            self.recent.remove(next(incident for incident in self.recent if incident["kind"] == crowding))
+        for incident in [each for each in self.recent if "output" in each][:-KEPT_OUTPUTS]:
+            del incident["output"]
+
+
+def _level(kind: str, bad: bool) -> str:
+    if bad:
+        return "bad" if kind in _GRAVE else "warn"
+    return "good" if kind in _MENDING else "none"
+
+
+def _revived(stored: object) -> Incident | None:
+    """The well-formed part of a stored incident."""
+    match stored:
+        case {"at": float(at) | int(at), "kind": str(kind), "message": str(message), **rest} if 0 <= at < 2**37:
+            incident: Incident = {"at": at, "kind": kind, "message": message}
+        case _:
+            return None
+    level, count, output, figures = map(rest.get, ("level", "count", "output", "figures"))
+    incident["level"] = level if level in _LEVELS else _level(kind, _was_bad(kind, message))
+    if isinstance(count, int):
+        incident["count"] = count
+    if isinstance(output, list):
+        incident["output"] = list(map(str, output))
+    if isinstance(figures, dict) and all(isinstance(figure, int | float) for figure in figures.values()):
+        incident["figures"] = figures
+    return incident
+
+
+def _was_bad(kind: str, message: str) -> bool:
+    """0.1.0 stored no level, so its own wording has to tell."""
+    if kind == "update":
+        return not message.startswith(("Updated ", "Installed "))
+    signs = {"check": " fails: ", "breaker": " opened.", "recovery": " refused "}
+    return signs[kind] in message if kind in signs else kind in ("crash", "detach", "journal", "snapshot")

@@ -1,7 +1,13 @@
-"""Numbers in a person's words."""
+"""Numbers and output in a person's words."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+STACK_FRAME = re.compile(r"\s+(\d+: |at \S)|stack backtrace:|note: (run with|Some details are omitted)")
+"""A line of the backtrace that follows a Rust panic."""
+_LAST_LINES = 12
+_LONGEST_LINE = 300
 
 
 def counted(number: int, noun: str) -> str:
@@ -16,6 +22,13 @@ def mebibytes(size: int) -> str:
 def describe_archive(archive: Mapping[str, Any]) -> str:
     held = map(counted, (archive["triples"], archive["memories"], archive["proofs"]), ("triple", "memory", "proof"))
     return ", ".join([archive["state"], *held, mebibytes(archive["bytes"])])
+
+
+def last_words(output: Sequence[str]) -> list[str]:
+    """The lines of a dead Cortex's output that tell why: from its first panic if it had one, or else the last."""
+    lines = [line[:_LONGEST_LINE] for line in output if not STACK_FRAME.match(line)]
+    panic = next((number for number, line in enumerate(lines) if "panicked at" in line), len(lines))
+    return lines[max(0, min(panic, len(lines) - _LAST_LINES)) :][:_LAST_LINES]
 
 
 def duration(seconds: float) -> str:

@@ -14,6 +14,7 @@ def document(owned=True, stopping=False, **given):
         "stopping": stopping,
         "cortex": {"state": facts.phase, "owned": owned},
         "breakers": dict.fromkeys(Feature, State.CLOSED) | dict(facts.breakers),
+        "archive": {"reads": facts.archive_reads},
         "journal": {"pending": facts.pending},
     }
 
@@ -28,7 +29,7 @@ def document(owned=True, stopping=False, **given):
         ({"phase": Phase.STOPPING, "stopping": True}, "Yes, for now", "No", "Start it again if you need it"),
         ({"said": Sign.UNHEALTHY}, "Yes", "No", "Read Cortex's log"),
         ({"said": Sign.DEGRADED}, "Possibly", "No", "Wait"),
-        ({"probe_failures": 1}, "Probably", "No", "Wait"),
+        ({"probe_failures": 1}, "Yes", "No", "Wait"),
         ({"breakers": {"memory": State.OPEN}}, "In part", "No", "Wait, or read the log"),
         ({"journal_error": "disk full"}, "No, the journal is", "New writes are refused", "Free disk space"),
         ({"damaged_journals": ["x"]}, "No", "Some may be lost", "Look at the damaged journal"),
@@ -64,6 +65,9 @@ def test_each_state_answers_the_owners_three_questions(facts, cause, data, actio
         ({"breakers": {"memory": State.OPEN}}, "memory", "empty", "queued"),
         ({"breakers": {"memory": State.OPEN}}, "graph", "live", "live"),
         ({"breakers": {"graph": State.HALF_OPEN}}, "graph", "on trial, or empty", "on trial, or queued"),
+        ({"phase": Phase.FAILED, "archive_reads": True}, "memory", "from the archive", "queued"),
+        ({"phase": Phase.FAILED, "archive_reads": True}, "p2p", "empty", "skipped"),
+        ({"silent": True, "breakers": {"graph": State.OPEN}}, "memory", "empty", "queued"),
         ({"journal_full": True}, "graph", "live", "refused"),
     ],
 )

@@ -29,7 +29,7 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         await page.shows("#data p", "1 write")
         assert [await page.text(f"#{question} strong") for question in ("cause", "data")] == ["Yes", "No"]
         assert "cortex-supervisor restart" in await page.text("#action p")
-        assert (await page.text("#features tr")).split() == ["graph", "closed", "empty", "queued"]
+        assert (await page.text("#features tr")).split("\t") == ["graph", "closed", "from the archive", "queued"]
         assert "SIGKILL" in await page.text("#last-exit")
 
         assert daemon.control("POST", "restart").status == 200

@@ -81,11 +81,15 @@ def service(status: Document, feature: Feature, *, backlog: bool) -> dict[str, s
     """What a client of this feature gets now. `backlog` is whether earlier writes of its queue still wait."""
     reads, writes = _FALLBACKS[feature]
     journalled = writes == "queued"
+    if journalled and status["archive"]["reads"]:
+        reads = "from the archive"
     if journalled and status["stopping"]:
         writes = "an error"
     phase, breaker = Phase(status["cortex"]["state"]), status["breakers"][feature]
     if phase is not Phase.RUNNING:
         form = "held, then {}" if phase.returning else "{}"
+    elif "cortex_silent" in _codes(status):
+        form = "{}"
     elif breaker != "closed":
         form = "{}" if breaker == "open" else "on trial, or {}"
     else:
@@ -100,18 +104,24 @@ def _codes(status: Document) -> set[str]:
 
 def _cause(status: Document) -> Reply:
     codes, phase = _codes(status), Phase(status["cortex"]["state"])
+    reads = (
+        "Reads come from the archive."
+        if status["archive"]["reads"]
+        else "Reads come back empty, so agents recall nothing."
+    )
     if phase is not Phase.RUNNING:
         if phase.returning and "cortex_failed" not in codes:
-            return Reply("warn", "Yes, for now", "Requests wait for Cortex, then fall back.")
-        return Reply("bad", "Yes", "Cortex is not running. Reads come back empty, so agents recall nothing.")
+            return Reply("warn", "Yes, for now", f"Cortex is not ready. {reads}")
+        return Reply("bad", "Yes", f"Cortex is not running. {reads}")
     if "cortex_unhealthy" in codes:
         return Reply("bad", "Yes", "Cortex says that it is unhealthy.")
-    if tripped := [feature for feature, state in status["breakers"].items() if state == "open"]:
+    if "cortex_silent" in codes:
+        return Reply("bad", "Yes", f"Cortex answers nothing. {reads}")
+    if "breaker_open" in codes:
+        tripped = [feature for feature, state in status["breakers"].items() if state != "closed"]
         return Reply("warn", "In part", f"Cortex keeps failing these requests: {', '.join(tripped)}.")
     if "archive_repairing" in codes:
         return Reply("warn", "Yes, for now", "Cortex lost data, which is being put back from the archive.")
-    if "cortex_silent" in codes:
-        return Reply("warn", "Probably", "Cortex runs, but has not answered its health probe.")
     if "cortex_degraded" in codes:
         return Reply("warn", "Possibly", "Cortex answers, but says that it is degraded.")
     if codes & {"journal_full", "journal_unwritable"}:

@@ -22,7 +22,7 @@ _PREFIX = "cortex_supervisor_"
 # Exported from zero, or `rate` and `increase` would miss the first of each.
 _REQUESTS = ("success", "client_error", "fallback", "error")
 _ATTEMPTS = ("answered", "fault", "timeout", "connection", "throttled", "cut_off")
-_FALLBACKS = ("empty", "queued", "skipped", "unavailable")
+_FALLBACKS = ("archive", "stale", "empty", "queued", "skipped", "unavailable")
 _REFUSALS = (
     "BODY_TIMEOUT",
     "FORBIDDEN",

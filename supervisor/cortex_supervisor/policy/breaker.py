@@ -51,6 +51,11 @@ class Breaker:
         return self._state
 
     @property
+    def is_failing(self) -> bool:
+        """It has opened, and no trial has succeeded since. Time alone does not change that."""
+        return self._state is not State.CLOSED and not self._successes
+
+    @property
     def refusing(self) -> bool:
         return self._state is not State.CLOSED and (self.state is State.OPEN or self._trials >= TRIALS_AT_ONCE)
 

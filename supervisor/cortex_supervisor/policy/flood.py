@@ -16,15 +16,17 @@ class _Topic:
 
 
 class FloodGate:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, burst: int = BURST, per_second: float = PER_SECOND) -> None:
         self._clock = clock
+        self._burst = burst
+        self._per_second = per_second
         self._topics: dict[str, _Topic] = {}
 
     def admit(self, name: str) -> int | None:
         """None if this entry is to be left out; otherwise how many of its topic were, since the last one."""
         now = self._clock()
-        topic = self._topics.setdefault(name, _Topic(BURST, now))
-        topic.credit = min(BURST, topic.credit + (now - topic.at) * PER_SECOND)
+        topic = self._topics.setdefault(name, _Topic(self._burst, now))
+        topic.credit = min(self._burst, topic.credit + (now - topic.at) * self._per_second)
         topic.at = now
         if topic.credit < 1:
             topic.suppressed += 1

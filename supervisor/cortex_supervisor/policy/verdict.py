@@ -58,14 +58,20 @@ class Facts:
     phase: Phase = Phase.RUNNING
     why: str = ""
     """Why Cortex is in that phase."""
+    exiting: bool = False
+    next_start: float = 0.0
+    """Seconds until Cortex is started again, after a crash."""
     gave_up: bool = False
     """Restart attempts were used up, and Cortex has not run since."""
     blocked: bool = False
     """Something that only a person can remove keeps Cortex from starting."""
     said: Sign | None = None
+    silent: bool = False
+    """Cortex runs, and is known to answer nothing."""
     probe_failures: int = 0
     spare_port: int | None = None
     breakers: Mapping[str, State] = field(default_factory=dict)
+    """Those that have opened, and have had no successful trial since."""
     checks: Sequence[CheckResult] = ()
     pending: int = 0
     rejected: int = 0
@@ -77,13 +83,12 @@ class Facts:
     lost_snapshots: Sequence[str] = ()
     memory_full: bool = False
     memory_nearly_full: bool = False
+    archive_reads: bool = False
+    """The archive answers reads when Cortex cannot."""
     archive_error: str | None = None
     repairing: bool = False
     backup_error: str | None = None
     backup_overdue: bool = False
-
-
-_MEANWHILE = "Meanwhile reads get empty answers and writes are queued."
 
 
 def judge(facts: Facts) -> Verdict:
@@ -97,21 +102,28 @@ def judge(facts: Facts) -> Verdict:
     return Verdict(reasons[0].severity if reasons else Status.HEALTHY, reasons)
 
 
+def _meanwhile(facts: Facts) -> str:
+    reads = "reads come from the archive" if facts.archive_reads else "reads get empty answers"
+    if facts.journal_full or facts.journal_error:  # Those reasons say what becomes of writes.
+        return f"Meanwhile {reads}."
+    return f"Meanwhile {reads} and writes are {'refused' if facts.exiting else 'queued'}."
+
+
 def _cortex(facts: Facts) -> Iterator[Reason]:
-    because = f": {facts.why}" if facts.why else ""
+    because, meanwhile = f": {facts.why}" if facts.why else "", _meanwhile(facts)
     if facts.phase is not Phase.RUNNING:
         if facts.gave_up or facts.phase is Phase.FAILED:
-            yield Reason("cortex_failed", f"Cortex cannot be kept running{because}. {_MEANWHILE}", Status.UNHEALTHY)
+            yield Reason("cortex_failed", f"Cortex cannot be kept running{because}. {meanwhile}", Status.UNHEALTHY)
         elif facts.phase is Phase.ABSENT:
             severity = Status.UNHEALTHY if facts.blocked else Status.DEGRADED
-            yield Reason("cortex_absent", f"There is no Cortex{because}. {_MEANWHILE}", severity)
+            yield Reason("cortex_absent", f"There is no Cortex{because}. {meanwhile}", severity)
         else:
             doing = "waiting to restart" if facts.phase is Phase.BACKOFF else facts.phase
-            yield Reason(f"cortex_{facts.phase}", f"Cortex is {doing}{because}. Requests wait, then fall back.")
+            yield Reason(f"cortex_{facts.phase}", f"Cortex is {doing}{because}. {meanwhile}")
     if facts.said is Sign.UNHEALTHY:
         yield Reason("cortex_unhealthy", "Cortex says that it is unhealthy; see `logs`.", Status.UNHEALTHY)
-    elif facts.phase is Phase.RUNNING and facts.probe_failures:
-        yield Reason("cortex_silent", "Cortex has not answered its health probe. Requests are still sent to it.")
+    elif facts.phase is Phase.RUNNING and (facts.silent or facts.probe_failures):
+        yield Reason("cortex_silent", f"Cortex runs, but answers nothing. {meanwhile}")
     elif facts.phase is Phase.RUNNING and facts.said is Sign.DEGRADED:
         yield Reason("cortex_degraded", "Cortex says that it is degraded. It is served as usual.")
     if facts.spare_port:
@@ -123,7 +135,7 @@ def _cortex(facts: Facts) -> Iterator[Reason]:
 
 
 def _journal(facts: Facts) -> Iterator[Reason]:
-    refused = "New writes are refused; reads work, and accepted writes are kept."
+    refused = "New writes are refused, and accepted ones are kept."
     if facts.journal_error:
         message = f"The journal cannot be written ({facts.journal_error}); free some disk space. {refused}"
         yield Reason("journal_unwritable", message, Status.UNHEALTHY)
@@ -155,9 +167,7 @@ def _archive(facts: Facts) -> Iterator[Reason]:
         message = f"The archive cannot be written ({facts.archive_error}). Writes stay in the journal meanwhile."
         yield Reason("archive_unwritable", message)
     if facts.repairing:
-        yield Reason(
-            "archive_repairing", "Cortex has lost triples, which are being put back. Requests wait, then fall back."
-        )
+        yield Reason("archive_repairing", f"Cortex has lost triples, which are being put back. {_meanwhile(facts)}")
     if facts.backup_error:
         yield Reason("backup_failing", f"The scheduled backup fails: {facts.backup_error}. Cortex is not affected.")
     elif facts.backup_overdue:
@@ -173,11 +183,13 @@ def _archive(facts: Facts) -> Iterator[Reason]:
 def _features(facts: Facts) -> Iterator[Reason]:
     for feature, state in facts.breakers.items():
         if state is State.OPEN:
-            yield Reason("breaker_open", f"{feature} requests keep failing, so they fall back. Other features work.")
+            yield Reason("breaker_open", f"{feature} requests keep failing, so they fall back.")
+        elif state is State.HALF_OPEN:
+            yield Reason("breaker_open", f"{feature} requests kept failing, and no trial has succeeded since.")
 
 
 def _checks(facts: Facts) -> Iterator[Reason]:
-    unaffected = " Cortex is served as usual." if facts.phase is Phase.RUNNING else ""
+    unaffected = " Cortex is served as usual." if not any(_cortex(facts)) and not any(_features(facts)) else ""
     for check in facts.checks:
         if check.passing is False:
             severity = Status.UNHEALTHY if check.critical else Status.DEGRADED

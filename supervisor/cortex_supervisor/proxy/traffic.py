@@ -1,13 +1,33 @@
 """Counts of what passed through the proxy. Plain numbers, so that counting costs a request next to nothing."""
 
+import time
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Protocol
 
-from cortex_supervisor.cortex.messages import Answer
-from cortex_supervisor.cortex.routes import Feature
+import structlog
 
+from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.routes import Feature, Route
+from cortex_supervisor.policy.flood import FloodGate
+
+log = structlog.get_logger()
+
+SLOW_SECONDS = 1.0
+MOST_CLIENTS = 64
+OTHER_CLIENTS = "(others)"
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+
+
+class Timing(Protocol):
+    """Where a request's time went."""
+
+    held_seconds: float
+    """Waiting for Cortex, or for earlier writes."""
+    attempt_seconds: float
+    attempts: int
 
 
 @dataclass(slots=True)
@@ -20,7 +40,7 @@ class FeatureTraffic:
     """How many took at most each bound and more than the one before; the last is for the rest."""
     seconds: float = 0.0
 
-    def count(self, answer: Answer, seconds: float, *, clients_fault: bool = False) -> None:
+    def count(self, answer: Answer, seconds: float, *, clients_fault: bool = False) -> str:
         if answer.fallback:
             self.fallbacks[answer.fallback] += 1
         if answer.status < 400:
@@ -30,6 +50,7 @@ class FeatureTraffic:
         self.requests[outcome] += 1
         self.latencies[bisect_left(LATENCY_BOUNDS, seconds)] += 1
         self.seconds += seconds
+        return outcome
 
 
 class Traffic:
@@ -37,3 +58,46 @@ class Traffic:
         self.features = {feature: FeatureTraffic() for feature in Feature}
         self.refusals: Counter[str] = Counter()
         """Requests and connections turned away at the door, by error code."""
+        self.held = 0
+        """Requests that had to wait because there was no Cortex. Each is counted as it begins to."""
+        self._clients: dict[str, Counter[str]] = {}
+        # Slower than the log's own gate, so that a long outage does not push its cause out of `logs`.
+        self._floods = FloodGate(time.monotonic, burst=30, per_second=0.1)
+
+    def count(self, route: Route, request: Request, answer: Answer, seconds: float, timing: Timing | None) -> None:
+        # A 500 that is no fallback is one that the client caused, such as its own duplicate.
+        clients_fault = answer.status == 500 and not answer.fallback
+        outcome = self.features[route.feature].count(answer, seconds, clients_fault=clients_fault)
+        client = _client_name(request.headers)
+        if (outcomes := self._clients.get(client)) is None:
+            outcomes = self._clients.setdefault(
+                client if len(self._clients) < MOST_CLIENTS else OTHER_CLIENTS, Counter()
+            )
+        outcomes[outcome] += 1
+        if seconds >= SLOW_SECONDS or answer.fallback or outcome == "error":
+            event = {"error": "a request failed", "fallback": "a request fell back"}.get(outcome, "a request was slow")
+            if (suppressed := self._floods.admit(event)) is not None:
+                # The route's pattern, since a target may hold a name or a query.
+                what = {"method": request.method, "route": route.path, "client": client, "status": answer.status}
+                extra = {"fallback": answer.fallback, "suppressed": suppressed}
+                log.warning(
+                    event, **what, **_spent(seconds, timing), **{key: value for key, value in extra.items() if value}
+                )
+
+    def take_clients(self) -> dict[str, Counter[str]]:
+        """Each client's outcomes since the last call."""
+        taken, self._clients = self._clients, {}
+        return taken
+
+
+@lru_cache(maxsize=64)  # A client sends the same headers again and again.
+def _client_name(headers: bytes) -> str:
+    return Request("", "", headers).client or "(unnamed)"
+
+
+def _spent(seconds: float, timing: Timing | None) -> dict[str, int]:
+    spent = {"ms": round(seconds * 1000)}
+    if timing:
+        held, attempting = round(timing.held_seconds * 1000), round(timing.attempt_seconds * 1000)
+        spent |= {"heldMs": held, "attemptsMs": attempting, "attempts": timing.attempts}
+    return spent

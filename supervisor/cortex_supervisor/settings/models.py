@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     SecretStr,
     StrictBool,
+    TypeAdapter,
     field_validator,
     model_validator,
 )
@@ -39,6 +40,14 @@ from cortex_supervisor.settings.constraints import (
 )
 
 MIB = 1024 * 1024
+
+
+def _secret_url(url: SecretStr) -> SecretStr:
+    try:
+        TypeAdapter(Url).validate_python(url.get_secret_value())
+    except ValueError:
+        raise ValueError("expected a URL such as https://host/path") from None
+    return url
 
 
 class Section(BaseModel):
@@ -154,6 +163,19 @@ class Check(Section):
         return self
 
 
+class Target(Section):
+    url: Annotated[SecretStr, AfterValidator(_secret_url)] | None = None
+    """Gets each notification as the JSON body of a POST."""
+    command: Annotated[tuple[VariableValue, ...], Field(min_length=1)] | None = None
+    """A program and its arguments, run with no shell. It gets the same JSON on stdin."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError("expected exactly one of url and command")
+        return self
+
+
 class Limits(Section):
     connections: Positive = 2048
     """Open client connections. One more gets 503."""
@@ -175,6 +197,8 @@ class Journal(Section):
 
 
 class Archive(Section):
+    reads: StrictBool = True
+    """Answer reads from the archive while Cortex cannot. With false they find nothing."""
     keep_days: Positive = 30
     """How long the archive remembers what has been deleted."""
 
@@ -263,6 +287,8 @@ class Supervisor(Section):
     """All the waiting that one request may do before it degrades."""
     retry_unsafe_writes: StrictBool = False
     """Also resend writes whose repeat does harm, as Mayros does."""
+    dialect: Literal["cortex", "mayros"] = "cortex"
+    """With `mayros`, names, duplicates, traces and health get the shapes that Mayros expects. That changes answers."""
     protected_names: tuple[Annotated[str, Field(min_length=1)], ...] = (
         ":secret:",
         ":apikey:",
@@ -277,6 +303,8 @@ class Supervisor(Section):
     stop: Stop = Stop()
     checks: tuple[Check, ...] = ()
     """Canaries for things that Cortex's clients depend on. They change the verdict and nothing else."""
+    notify: tuple[Target, ...] = ()
+    """Who is told of trouble and of its end. Each is treated as a secret."""
     limits: Limits = Limits()
     journal: Journal = Journal()
     archive: Archive = Archive()

@@ -33,16 +33,18 @@ class Report:
 
     def verdict(self) -> Verdict:
         view, journal = self.supervisor.view, self.supervisor.journal
+        breakers = self.supervisor.breakers.items()
         return judge(
             Facts(
                 phase=view.phase,
                 why=view.why,
+                exiting=view.exiting,
                 gave_up=self.supervisor.lifecycle.gave_up,
                 blocked=self.supervisor.lifecycle.blocked,
                 said=self.supervisor.runner.liveness.said,
                 probe_failures=self.supervisor.runner.liveness.failures,
                 spare_port=None if self.address.has_main_port else self.address.spare_port,
-                breakers={feature.value: breaker.state for feature, breaker in self.supervisor.breakers.items()},
+                breakers={feature.value: breaker.state for feature, breaker in breakers if breaker.is_failing},
                 checks=self.checks.results,
                 pending=journal.pending,
                 rejected=journal.rejected,
@@ -54,6 +56,7 @@ class Report:
                 lost_snapshots=self._set_aside(LOST),
                 memory_full=journal.memories.capacity.full,
                 memory_nearly_full=journal.memories.capacity.nearly_full,
+                archive_reads=self._archive()["reads"],
                 archive_error=self.supervisor.archive.error,
                 repairing=bool(self.supervisor.archive.repairing),
                 backup_error=self.supervisor.backups.error,
@@ -77,6 +80,7 @@ class Report:
             "ready": self.ready,
             "stopping": self.stopping,
             "uptimeSeconds": round(time.monotonic() - self.started, 3),
+            "dialect": self.current.settings.supervisor.dialect,
             "cortex": self._cortex(),
             "breakers": {feature: breaker.state for feature, breaker in self.supervisor.breakers.items()},
             "journal": {
@@ -87,7 +91,7 @@ class Report:
                 "bytes": journal.database.size,
                 "limit": self.current.settings.supervisor.journal.max_writes,
             },
-            "archive": self.supervisor.archive.status(),
+            "archive": self._archive(),
             "backup": self.supervisor.backups.status(),
             "checks": [result._asdict() for result in self.checks.results],
             "lanes": runner.pool.lanes.count if runner.pool else runner.lanes,
@@ -115,6 +119,10 @@ class Report:
             "memoryFull": self.supervisor.journal.memories.capacity.full,
             "lastExit": ended and ended._asdict(),
         }
+
+    def _archive(self) -> dict[str, Any]:
+        archive = self.supervisor.archive.status()
+        return archive | {"reads": archive["state"] == "ready" and self.current.settings.supervisor.archive.reads}
 
     def _set_aside(self, name: str) -> list[str]:
         return sorted(map(str, self.layout.set_aside.glob(f"{name}.*")))
