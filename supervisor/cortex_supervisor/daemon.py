@@ -147,6 +147,7 @@ class Daemon:
             tasks.create_task(self._checks.run())
             tasks.create_task(self._supervisor.restorer.run())
             tasks.create_task(self._supervisor.backups.run())
+            tasks.create_task(self._supervisor.upkeep.keep_replica_current())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())
             opening = tasks.create_task(self._supervisor.ownership.listen())

@@ -30,6 +30,7 @@ class Layout:
         self.update_plan = ours / "update.json"  # Exists while an update has changed things and is not yet verified.
         self.backups = ours / "backups"
         self.scratch = ours / "scratch"  # Copies and plans that a backup, restore or import is working on.
+        self.backup_series = ours / "backup-series.json"  # Tells this folder's scheduled backups from any other's.
         self.restore_plan = ours / "restore.sqlite"  # Exists until a restore or import is all in the journal.
 
     def create(self) -> None:
