@@ -39,6 +39,13 @@ def test_an_old_version_is_refused_under_the_strict_check_and_otherwise_runs_wit
     assert "older than Mayros needs" in daemon.log
 
 
+def test_a_version_that_is_newer_than_we_know_runs_with_a_warning(make_daemon):
+    daemon = make_daemon(standin_env={"STANDIN_VERSION": "9.0.0"}).start()
+    assert daemon.status()["status"] == "healthy"
+    for told in (daemon.log, daemon.run("status").stdout):
+        assert "newer than we know" in told and "not journaled" in told
+
+
 def test_a_child_that_never_listens_is_ended_after_the_start_timeout(make_daemon):
     limits = {"health": {"startTimeoutMs": 200}, "restart": {"maxAttempts": 0}}
     daemon = make_daemon(standin_env={"STANDIN_START_DELAY_MS": "600000"}, supervisor=limits).start("failed")

@@ -31,6 +31,7 @@ def status(config: Path | None, as_json: bool) -> None:
     sections = {
         "status": [document["status"], *(reason["message"] for reason in document["reasons"])],
         "cortex": [", ".join(_cortex(document["cortex"]))],
+        "warning": [str(warning)] if (warning := document["cortex"].get("warning")) else [],
         "last exit": _last_exit(document["cortex"]),
         "writes": [_writes(document["journal"])],
         "archive": [describe_archive(document["archive"])] if "archive" in document else [],  # 0.1.0 has none.

@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 
 from cortex_supervisor import __version__
+from cortex_supervisor.cortex import binary
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.states import State
 from cortex_supervisor.layout import Layout
@@ -106,12 +107,14 @@ class Report:
             if pid:
                 process = psutil.Process(pid)
                 memory, cpu = process.memory_info().rss, sum(process.cpu_times()[:2])
+        is_newer = runner.version is not None and runner.version > binary.NEWEST_KNOWN
         return {
             "state": self.supervisor.view.phase,
             "owned": runner.child is not None,
             "pid": pid,
             "port": runner.pool.port if runner.pool else None,
             "version": str(runner.version) if runner.version else None,
+            "warning": f"This version is newer than we know: {binary.UNKNOWN_ROUTES}." if is_newer else None,
             "restarts": sum(self.supervisor.lifecycle.restarts.values()),
             "uptimeSeconds": runner.serving_since and round(time.monotonic() - runner.serving_since, 3),
             "memoryBytes": memory,
