@@ -9,14 +9,14 @@ __all__ = ["NotRunning", "Status", "SupervisorError", "ensure", "status", "stop"
 if TYPE_CHECKING:
     from cortex_supervisor.client import NotRunning, Status, status
     from cortex_supervisor.errors import SupervisorError
-    from cortex_supervisor.launch import ensure
-    from cortex_supervisor.stopping import stop
+    from cortex_supervisor.launch.start import ensure
+    from cortex_supervisor.launch.stop import stop
 else:
     # Every module of the package runs this file first, and most have no use for an HTTP client.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = {"ensure": "launch", "stop": "stopping", "SupervisorError": "errors"}.get(name, "client")
+        module = {"ensure": "launch.start", "stop": "launch.stop", "SupervisorError": "errors"}.get(name, "client")
         return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
     def __dir__() -> list[str]:

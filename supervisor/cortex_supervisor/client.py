@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 from urllib.parse import urlsplit
 
-from cortex_supervisor import presence
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import read_record
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership import presence
 from cortex_supervisor.settings.locate import data_dir
 
 TIMEOUT = 5.0
@@ -188,6 +188,15 @@ def connect(layout: Layout, timeout: float = TIMEOUT) -> Daemon:
 
 def find(layout: Layout, timeout: float = TIMEOUT) -> Daemon | None:
     """None if there is no daemon. Raises TimedOut if there is one that does not answer or cannot be reached."""
+    try:
+        return _find(layout, timeout)
+    except PermissionError:
+        raise SupervisorError(
+            f"cannot tell whether a daemon runs on {layout.data}: permission denied. Run this as the folder's owner."
+        ) from None
+
+
+def _find(layout: Layout, timeout: float) -> Daemon | None:
     deadline = time.monotonic() + timeout
     while not (daemon := _reach(layout, timeout)):
         if not presence.is_guarded(layout) and not presence.holder(layout):
@@ -226,18 +235,13 @@ def _reach(layout: Layout, timeout: float) -> Daemon | None:
 
 def _own_contact(layout: Layout) -> dict[str, Any] | None:
     contact = read_contact(layout)
-    if contact and not (_exists(contact["pid"]) and presence.is_copied(layout, contact["pid"])):
+    if contact and not (_exists(contact["pid"]) and presence.is_copied(layout, contact)):
         return contact
     return presence.lost_contact(layout)
 
 
 def read_contact(layout: Layout) -> dict[str, Any] | None:
-    try:
-        contact = read_record(layout.contact)
-    except OSError as error:
-        hint = "; run this as the user who owns the data folder" if isinstance(error, PermissionError) else ""
-        raise SupervisorError(f"cannot read {layout.contact}: {error.strerror}{hint}") from None
-    match contact:
+    match contact := read_record(layout.contact):
         case {"pid": int(pid), "url": str(), "token": str()} if 0 < pid < 2**31:
             return contact
     return None

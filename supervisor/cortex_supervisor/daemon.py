@@ -14,16 +14,18 @@ from pathlib import Path
 import structlog
 import uvloop
 
-from cortex_supervisor import __version__, systemd
+from cortex_supervisor import __version__, sqlite, systemd
 from cortex_supervisor.admin.control import Control
 from cortex_supervisor.admin.preload import preload
 from cortex_supervisor.admin.routes import Admin
+from cortex_supervisor.archive.database import FORMATS as ARCHIVE_FORMATS
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
-from cortex_supervisor.handover import TRIAL_SECONDS, Bequest, Invocation, Successor, report_trial_passed
+from cortex_supervisor.journal.database import FORMATS as JOURNAL_FORMATS
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
 from cortex_supervisor.ownership.address import Address, Sockets
 from cortex_supervisor.ownership.contact import Contact
+from cortex_supervisor.ownership.handover import TRIAL_SECONDS, Bequest, Invocation, Successor, report_trial_passed
 from cortex_supervisor.ownership.lock import sole_supervisor
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.proxy import remote
@@ -75,13 +77,12 @@ def run(
         await daemon.run(on_ready)
         return daemon
 
-    bequest.release_guard()
-    with sole_supervisor(layout):
+    with sole_supervisor(layout, bequest.guard) as guard:
         logbook = Logbook(loaded.settings.supervisor.log, log_file)
         preload()
         daemon = uvloop.run(main())
         if daemon.successor:
-            daemon.successor.take_over(layout, daemon.address)
+            daemon.successor.take_over(guard, daemon.address)
 
 
 async def _trial(loaded: Loaded, log_file: Path | None) -> None:
@@ -89,6 +90,12 @@ async def _trial(loaded: Loaded, log_file: Path | None) -> None:
     quiet = loaded.settings.supervisor.log.model_copy(update={"level": "error"})
     Daemon(loaded, lambda: loaded, Logbook(quiet, log_file), ())
     report_trial_passed()
+
+
+def _make_empty_stores(layout: Layout) -> None:
+    layout.create()
+    for path, formats in ((layout.journal, JOURNAL_FORMATS), (layout.archive, ARCHIVE_FORMATS)):
+        sqlite.open_file(path, formats, layout.set_aside)[0].close()
 
 
 class Daemon:
@@ -197,7 +204,9 @@ class Daemon:
             raise SupervisorError("a demo cannot be replaced. End it with Ctrl-C, and start it again.")
         self._refuse_if_busy()
         try:
-            successor = await Successor.after_trial(python, self._invocation, self._current.settings)
+            successor = await Successor.after_trial(
+                python, self._invocation, self._current.settings, _make_empty_stores
+            )
         except SupervisorError as error:
             log.error("the daemon was not replaced", error=str(error))
             raise SupervisorError(self._logbook.mask(str(error))) from None
@@ -213,6 +222,8 @@ class Daemon:
             raise SupervisorError("the daemon is starting, stopping or being replaced already. See `status`.")
         if self._supervisor.view.phase is Phase.UPDATING:
             raise SupervisorError("Cortex is being updated. Try again when that is done.")
+        if fault := self._supervisor.journal.database.displacement():
+            raise SupervisorError(f"{fault}. Put it back, or stop the daemon and start it again.")
 
     async def _accept(self, remote_sockets: Sockets) -> None:
         while sockets := await self.address.bound.get():

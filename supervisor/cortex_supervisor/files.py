@@ -36,6 +36,10 @@ def identity(file: Path | int) -> tuple[int, int] | None:
     return None
 
 
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -5,8 +5,8 @@ import threading
 import pytest
 from click.testing import CliRunner
 
-from cortex_supervisor import launch
 from cortex_supervisor.cli import cli
+from cortex_supervisor.launch import units
 from cortex_supervisor.layout import Layout
 from tests.cli.scripted import ScriptedDaemon
 
@@ -20,7 +20,7 @@ def own_home(tmp_path, monkeypatch):
     folder = tmp_path / "own-home"
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
-    monkeypatch.setattr(launch, "SYSTEM_UNITS", tmp_path / "system-units")
+    monkeypatch.setattr(units, "SYSTEM_UNITS", tmp_path / "system-units")
     return folder
 
 

@@ -66,7 +66,7 @@ def test_status_restart_and_reload(command, invoke, project):
     assert command("reload").stdout.splitlines() == [
         "Now in force: supervisor.holdMs",
         "In force after `cortex-supervisor restart`: supervisor.extraArgs",
-        "In force once the daemon is stopped and started again: cortex.port",
+        "In force after `cortex-supervisor restart --daemon`: cortex.port",
     ]
     project.configure(supervisor={"holdMs": "soon"})
     refused = invoke("reload", "--config", project.config)

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 import cortex_supervisor
-from cortex_supervisor import client, launch
+from cortex_supervisor import client
+from cortex_supervisor.launch import units
 from cortex_supervisor.ownership.lock import sole_supervisor
 from tests.support.daemon import COMMAND
 from tests.support.net import wait_until
@@ -108,8 +109,8 @@ def test_a_supervisor_that_holds_the_folder_without_serving_is_waited_out(projec
     with ThreadPoolExecutor() as pool:
         with sole_supervisor(project.layout):
             url = pool.submit(cortex_supervisor.ensure, project.config)
-            wait_until(lambda: daemons(project))
-            wait_until(lambda: not daemons(project))
+            with pytest.raises(cortex_supervisor.SupervisorError, match="cannot be reached"):
+                cortex_supervisor.ensure(project.config, timeout=0.1)
         assert url.result() == project.url
 
 
@@ -145,7 +146,7 @@ class Systemd:
 
     def install(self, folder, data_dir, on_start):
         folder.mkdir(parents=True)
-        (folder / launch.UNIT).write_text(f"[Unit]\r\nX-DataDir={data_dir}/\r\n")
+        (folder / units.UNIT).write_text(f"[Unit]\r\nX-DataDir={data_dir}/\r\n")
         program = self.project.binary.with_name("systemctl")
         program.write_text(f'#!/bin/sh\necho "$@" >> {shlex.quote(str(self.log))}\n{on_start}\n')
         program.chmod(0o755)
@@ -176,7 +177,7 @@ def test_five_launches_under_systemd_leave_its_one_daemon_alone(project, systemd
 
 @pytest.mark.parametrize("scope", ["", "--user "])
 def test_a_unit_that_fails_is_reported_and_nothing_is_started_in_its_place(invoke, project, systemd, tmp_path, scope):
-    folder = tmp_path / "xdg/systemd/user" if scope else launch.SYSTEM_UNITS
+    folder = tmp_path / "xdg/systemd/user" if scope else units.SYSTEM_UNITS
     systemd.install(folder, project.layout.data, "echo Job failed >&2; exit 1")
     result = invoke("ensure", "--config", project.config, env={"XDG_CONFIG_HOME": str(tmp_path / "xdg")})
     assert (result.exit_code, systemd.calls[0]) == (1, f"{scope}start cortex-supervisor.service")
@@ -190,11 +191,11 @@ def test_a_caller_who_may_not_start_the_system_unit_waits_while_systemd_does(pro
     once = shlex.quote(str(project.home / "started"))
     by_systemd = f"[ -e {once} ] || {{ : > {once}; {run} > /dev/null 2>&1 & }}"
     script = f'[ "$1" = start ] && exit 4; echo activating; {by_systemd}'
-    systemd.install(launch.SYSTEM_UNITS, project.layout.data, script)
+    systemd.install(units.SYSTEM_UNITS, project.layout.data, script)
     assert cortex_supervisor.ensure(project.config) == project.url
     assert "is-active cortex-supervisor.service" in systemd.calls
 
 
 def test_a_unit_for_another_data_folder_is_left_alone(project, systemd):
-    systemd.install(launch.SYSTEM_UNITS, f"{project.layout.data}-2", "exit 1")
+    systemd.install(units.SYSTEM_UNITS, f"{project.layout.data}-2", "exit 1")
     assert (cortex_supervisor.ensure(project.config), systemd.calls) == (project.url, [])

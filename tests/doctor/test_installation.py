@@ -46,6 +46,8 @@ def test_a_binary_that_is_not_executable_is_told_from_a_missing_one(patient):
         ("echo aingle-cortex 0.4.0", False, "fault", "version_bad", "persists nothing"),
         ("echo aingle-cortex 0.5.0", True, "fault", "version_refused", "strictVersionCheck"),
         ("echo aingle-cortex 0.5.0", False, "warning", "version_old", "0.6.2"),
+        ("echo aingle-cortex 0.10.0", False, "warning", "version_newer", "not journaled"),
+        ('echo "version GLIBC_2.99 not found (required by it)" >&2; exit 1', False, "fault", "binary_broken", "GLIBC"),
         ("echo hello", False, "warning", "version_unknown", "no version"),
     ],
 )

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from cortex_supervisor import launch
+from cortex_supervisor import ensure
 from cortex_supervisor.cli import cli
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.layout import Layout
+from cortex_supervisor.launch import units
 from cortex_supervisor.service import installation
 
 SOCKET = "cortex-supervisor.socket"
@@ -32,7 +32,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     monkeypatch.chdir(home)
-    monkeypatch.setattr(launch, "SYSTEM_UNITS", tmp_path / "system")
+    monkeypatch.setattr(units, "SYSTEM_UNITS", tmp_path / "system")
     return home
 
 
@@ -85,17 +85,17 @@ def values(unit, key):
 
 
 def user_unit():
-    return Path.home() / ".config/systemd/user" / launch.UNIT
+    return Path.home() / ".config/systemd/user" / units.UNIT
 
 
 def system_unit():
-    return launch.SYSTEM_UNITS / launch.UNIT
+    return units.SYSTEM_UNITS / units.UNIT
 
 
 def test_a_user_unit_is_written_where_systemd_and_ensure_look_and_the_next_commands_are_printed(home):
     printed = install("--user").stdout
     assert values(user_unit(), "ExecStart") == [f":{sys.executable} -P -m cortex_supervisor run"]
-    assert launch._unit_for(Layout(home / ".mayros/cortex-data")) == (["--user"], launch.UNIT)
+    assert units.unit_for(home / ".mayros/cortex-data") == (["--user"], units.UNIT)
     assert [line.strip() for line in printed.splitlines() if line.startswith("  ")] == [
         "systemctl --user daemon-reload",
         "systemctl --user enable --now cortex-supervisor.service",
@@ -115,7 +115,7 @@ def test_systemd_accepts_units_whose_paths_need_escaping(kind, home, monkeypatch
     settings(home / AWKWARD / "settings.json5", dataDir="data", host="localhost", port=29090)
     install(*kind, "--socket", "--config", f"{AWKWARD}/settings.json5", "--destination", "units")
 
-    unit, socket = home / "units" / launch.UNIT, home / "units" / SOCKET
+    unit, socket = home / "units" / units.UNIT, home / "units" / SOCKET
     checked = subprocess.run([analyze, "verify", unit, socket], capture_output=True, text=True)
     assert (checked.returncode, checked.stderr) == (0, "")
     assert values(unit, "ExecReload") == [
@@ -132,7 +132,7 @@ def test_systemd_accepts_units_whose_paths_need_escaping(kind, home, monkeypatch
 @pytest.mark.parametrize("name", ["ends in a space ", "ends in a backslash\\", "@RUN@"])
 def test_ensure_finds_the_unit_of_an_oddly_named_data_folder(name, home):
     install("--user", "--config", settings(home / "settings.json5", dataDir=name))
-    assert launch._unit_for(Layout(home / name)) == (["--user"], launch.UNIT)
+    assert units.unit_for(home / name) == (["--user"], units.UNIT)
     assert "\\\n" not in user_unit().read_text()
 
 
@@ -161,7 +161,7 @@ def test_installing_again_keeps_an_edited_unit_and_brings_the_socket_up_to_date(
     user_unit().write_text(edited)
     settings(home / ".mayros/cortex-supervisor.json5", host="::1", port=29090)
 
-    assert f"systemctl --user restart {launch.UNIT} {SOCKET}" in install("--user").stdout
+    assert f"systemctl --user restart {units.UNIT} {SOCKET}" in install("--user").stdout
     assert values(user_unit().with_name(SOCKET), "ListenStream") == ["[::1]:29090"]
     install("--user")
     assert Path(f"{user_unit()}.old").read_text() == edited
@@ -189,7 +189,7 @@ def test_ensure_starts_the_unit_of_its_own_data_folder(home, systemctl):
         install("--user", "--name", name, "--config", settings(home / f"{name}.json5", dataDir=name))
     (home / "failing").touch()
     with pytest.raises(SupervisorError, match=r"journalctl --user -u cortex-supervisor-work\.service"):
-        launch.ensure(home / "work.json5")
+        ensure(home / "work.json5")
     assert systemctl() == ["--user start cortex-supervisor-work.service"]
 
 
@@ -206,7 +206,7 @@ def test_uninstall_stops_and_removes_one_service_and_keeps_its_data(which, home,
     assert (home / "work").exists()
 
     again = service("uninstall", "--user", *which).stdout
-    assert again.startswith("There is no") and f"Installed with --user: {launch.UNIT}" in again
+    assert again.startswith("There is no") and f"Installed with --user: {units.UNIT}" in again
     assert systemctl() == [
         "--user disable --now cortex-supervisor-work.service cortex-supervisor-work.socket",
         "--user daemon-reload",
@@ -218,7 +218,7 @@ def test_when_systemd_cannot_be_reached_uninstall_removes_a_unit_only_if_its_dae
 ):
     daemon = make_daemon(False).start("absent")
     install("--user", "--config", daemon.config)
-    link = user_unit().parent / "default.target.wants" / launch.UNIT
+    link = user_unit().parent / "default.target.wants" / units.UNIT
     link.parent.mkdir()
     link.symlink_to(user_unit())
     (home / "failing").touch()

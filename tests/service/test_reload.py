@@ -24,7 +24,7 @@ def test_reloads_by_command_and_by_signal_drop_no_request_and_a_bad_file_changes
         assert done.stdout.splitlines() == [
             "Now in force: supervisor.journal.maxWrites",
             "In force after `cortex-supervisor restart`: supervisor.env",
-            "In force once the daemon is stopped and started again: cortex.port",
+            "In force after `cortex-supervisor restart --daemon`: cortex.port",
         ]
 
         daemon.configure(supervisor={"journal": {"maxWrites": 5003}, "holdMs": "long"})

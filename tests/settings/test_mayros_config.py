@@ -34,7 +34,7 @@ def test_every_key_of_the_block_works_or_is_reported(file, home):
         "dataDir": f"{home}/d",
         "strictVersionCheck": True,
         "resilience": {"timeoutMs": 1, "maxRetries": 0, "retryDelayMs": 2, "circuitThreshold": 3, "circuitResetMs": 4},
-        "p2p": {"enabled": True, "port": 2000, "seed": None, "manualPeers": ["a:1"], "mdns": True},
+        "p2p": {"enabled": True, "port": 2000, "seed": None, "manualPeers": ["a:1"], "mdns": False},
     }
     idle = {"autoStart": False, "requireAuth": "wrong type", "dag": {"enabled": False}, "prot": 1}
     write(file, config(working | idle | {"authToken": "Bearer x"}))

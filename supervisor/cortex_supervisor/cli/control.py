@@ -1,20 +1,14 @@
 """`restart`, `stop` and `reload`. Each waits for its result."""
 
-import sys
-import time
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
-from cortex_supervisor import client, stopping
+from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import report
-from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.layout import Layout
 
-_POLL = 0.02
+_DATA_DIR = "cortex.dataDir"
 
 
 @click.command(epilog=examples("restart", "restart --daemon"))
@@ -28,41 +22,13 @@ def restart(config: Path | None, whole: bool, as_json: bool) -> None:
     refused, and if the installed version cannot start, the running one serves on.
     """
     layout = client.layout_of(config)
-    daemon = client.connect(layout)
-    answer = _replace(daemon, layout) if whole else daemon.post("restart")
-    report(answer, answer["message"], as_json=as_json)
+    if whole:
+        from cortex_supervisor.launch.replace import replace
 
-
-def _replace(old: client.Daemon, layout: Layout) -> dict[str, Any]:
-    pid, version = old.status["pid"], old.status["version"]
-    if client.exchange("GET", f"{old.url}/_supervisor/handover", client.TIMEOUT)[0] == 404:
-        raise SupervisorError(
-            f"the running daemon ({version}) cannot hand over. This once, run `cortex-supervisor stop` and then "
-            "`cortex-supervisor ensure`, or `systemctl restart` its unit. No write is lost, but connections are "
-            "refused for a moment."
-        )
-    deadline = old.post("handover", {"python": sys.executable})["withinSeconds"] + time.monotonic()
-    while _is_alive(pid) and time.monotonic() < deadline:
-        with suppress(SupervisorError):  # It answers nothing while it starts.
-            if (new := client.find(layout)) and new.token != old.token and new.status["ready"]:
-                now = new.status["version"]
-                message = f"Version {now} has taken over from {version} (PID {pid}), and is {new.status['status']}."
-                return {"message": message, "from": version, "to": now, "pid": pid}
-        time.sleep(_POLL)
-    what = "is not serving yet" if _is_alive(pid) else "ended before the installed version served"
-    raise SupervisorError(
-        f"the daemon (PID {pid}) {what}. Accepted writes are in its journal. "
-        "See `cortex-supervisor logs`, and start it with `cortex-supervisor ensure`."
-    )
-
-
-def _is_alive(pid: int) -> bool:
-    import psutil
-
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+        answer = replace(layout)
+    else:
+        answer = client.connect(layout).post("restart")
+    report(answer, str(answer["message"]), as_json=as_json)
 
 
 @click.command(epilog=examples("stop"))
@@ -73,6 +39,8 @@ def stop(config: Path | None, as_json: bool) -> None:
 
     Waits until the daemon has gone, and says how many writes are still queued. With no daemon, says so and exits 0.
     """
+    from cortex_supervisor.launch import stop as stopping
+
     layout = client.layout_of(config)
     outcome = stopping.stop(config)
     report(outcome, stopping.describe(outcome, layout), as_json=as_json)
@@ -91,7 +59,8 @@ def reload(config: Path | None, as_json: bool) -> None:
     groups = {
         "Now in force": [key for key in answer["changed"] if key not in cortex + daemon],
         "In force after `cortex-supervisor restart`": cortex,
-        "In force once the daemon is stopped and started again": daemon,
+        "In force after `cortex-supervisor restart --daemon`": [key for key in daemon if key != _DATA_DIR],
+        "In force once the daemon is stopped and started again": [key for key in daemon if key == _DATA_DIR],
     }
     lines = [f"{heading}: {', '.join(keys)}" for heading, keys in groups.items() if keys]
     report(answer, "\n".join(lines) or "Nothing has changed.", as_json=as_json)

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 import click
 
-from cortex_supervisor import launch
 from cortex_supervisor.cli.common import SECONDS, config_option, examples, json_option
 from cortex_supervisor.cli.terminal import report, say
+from cortex_supervisor.launch.start import TIMEOUT, find_or_start
 
 _timeout_option = click.option(
-    "--timeout", type=SECONDS, default=launch.TIMEOUT, help=f"Give up after this long. Default: {launch.TIMEOUT:g}."
+    "--timeout", type=SECONDS, default=TIMEOUT, help=f"Give up after this long. Default: {TIMEOUT:g}."
 )
 
 
@@ -60,7 +60,7 @@ def execute(config: Path | None, timeout: float, command: tuple[str, ...]) -> No
 
 
 def _ensure(config: Path | None, timeout: float) -> str:
-    url, notes = launch.find_or_start(config, timeout)
+    url, notes = find_or_start(config, timeout)
     for note in notes:
         say(f"note: {note}", err=True)
     return url

@@ -11,7 +11,8 @@ from cortex_supervisor import client
 from cortex_supervisor.cli.common import FILE, config_option, examples
 from cortex_supervisor.cli.terminal import say
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import replacing
+from cortex_supervisor.files import real, replacing
+from cortex_supervisor.launch.units import folder_of, installed_units
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.settings.layers import CONFIG_VARIABLE
 
@@ -55,12 +56,11 @@ def install(
     Starts nothing, and prints the commands that do. Run it again after moving the installation or the binary,
     and with a socket unit after changing the address.
     """
-    from cortex_supervisor import launch
     from cortex_supervisor.service import installation, installed, units
 
     if user and run_as:
         raise click.UsageError("--run-as is for the system unit: a user unit runs as you")
-    usual = launch.user_units() if user else launch.SYSTEM_UNITS
+    usual = folder_of(user=user)
     folder = (destination or usual).absolute()
     names = units.Names.of(name)
     try:
@@ -110,21 +110,20 @@ def uninstall(config: Path | None, user: bool, name: str | None, destination: Pa
     It is the one with that --name, else the one for the data folder of that --config, else the one with no name.
     The data and the settings stay. With no such service, says so and exits 0.
     """
-    from cortex_supervisor import launch
     from cortex_supervisor.service import installed, units
 
-    usual = launch.user_units() if user else launch.SYSTEM_UNITS
+    usual = folder_of(user=user)
     folder = (destination or usual).absolute()
-    present = launch.installed_units(folder)
+    present = installed_units(folder)
     if not name and (config or os.environ.get(CONFIG_VARIABLE)):
-        data = Path(os.path.realpath(client.layout_of(config).data))
+        data = real(client.layout_of(config).data)
         unit, wanted = next((each for each in present if present[each] == data), None), f"service for {data}"
     else:
         unit = wanted = units.Names.of(name).service
     if unit is None or unit not in present:
         say(f"There is no {wanted} in {folder}.")
-        for place, whose in ((launch.user_units(), "with --user"), (launch.SYSTEM_UNITS, "for the system")):
-            for other, data in launch.installed_units(place).items():
+        for place, whose in ((folder_of(user=True), "with --user"), (folder_of(user=False), "for the system")):
+            for other, data in installed_units(place).items():
                 say(f"Installed {whose}: {other}, on {data}")
         return
     try:

@@ -13,11 +13,11 @@ from typing import Any
 import click
 
 from cortex_supervisor import client
-from cortex_supervisor.account import create_as_owner
 from cortex_supervisor.cli.common import config_option, examples, json_option, scratch_folder
 from cortex_supervisor.cli.terminal import report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.account import create_as_owner
 from cortex_supervisor.words import mebibytes
 
 _BYTES_PER_LINE = 8 * 1024 * 1024

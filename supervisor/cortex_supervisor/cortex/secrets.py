@@ -3,12 +3,11 @@
 import base64
 import contextlib
 import json
-import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from cortex_supervisor.files import replacing
+from cortex_supervisor.files import real, replacing
 from cortex_supervisor.settings.layers import mayros_dir
 
 FILE_NAME = "cortex-secrets.json"
@@ -28,7 +27,7 @@ def child_secrets(secrets_dir: Path, environ: Mapping[str, str]) -> dict[str, st
             # Unsaved secrets cost only the tokens of this run, which is no reason to go without Cortex.
             with contextlib.suppress(OSError):
                 secrets_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with replacing(Path(os.path.realpath(secrets_dir / FILE_NAME))) as draft:
+                with replacing(real(secrets_dir / FILE_NAME)) as draft:
                     draft.write_text(json.dumps(values, indent=2))
     return {variable: values[key] for key, variable in _VARIABLES.items()}
 

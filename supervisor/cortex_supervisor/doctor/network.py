@@ -15,9 +15,8 @@ from cortex_supervisor.ownership.orphan import find_orphan
 from cortex_supervisor.ownership.ownership import UPSTREAM_HOST
 from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, occupant_for, reachable
 from cortex_supervisor.ownership.processes import name_of
-from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.current import Current, may_move_upstream
 from cortex_supervisor.settings.load import Loaded
-from cortex_supervisor.settings.ports import may_move_upstream
 from cortex_supervisor.upstream.lanes import usable_lanes
 from cortex_supervisor.upstream.pool import authority, describe
 
@@ -64,7 +63,9 @@ def _main_port(installation: Installation) -> Finding:
     found, port = installation.occupants.main, installation.settings.cortex.port
     if found is Occupant.NOBODY and (status := installation.status):
         message = f"cortex.port: nothing listens on port {port}; the daemon is at {status['url']}."
-        return warning("port_unserved", message, "If the setting has changed, stop the daemon and start it again.")
+        return warning(
+            "port_unserved", message, "If the setting has changed, run `cortex-supervisor restart --daemon`."
+        )
     if found is Occupant.CORTEX:
         message = f"{_holder('cortex.port', found, port)} Clients bypass the supervisor, so no write is protected."
         return fault("bare_cortex", message, "Stop that Cortex, or what started it. The supervisor then takes over.")

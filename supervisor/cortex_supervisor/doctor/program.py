@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from cortex_supervisor import drift
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.launch import drift
 
 _REPLACE = "Replace it with `cortex-supervisor update --latest`."
 
@@ -42,4 +42,7 @@ def _examine_binary(installation: Installation) -> Finding:
         if cortex.strict_version_check:
             return fault("version_refused", f"{old}, and cortex.strictVersionCheck is on.", _REPLACE)
         return warning("version_old", f"{old}.", _REPLACE)
+    if version > binary.NEWEST_KNOWN:
+        message = f"{path} is Cortex {version}, newer than {binary.NEWEST_KNOWN}, so {binary.UNKNOWN_ROUTES}."
+        return warning("version_newer", message, "Upgrade cortex-supervisor once a release knows that version.")
     return ok(f"{path} is Cortex {version}.")

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import psutil
 
 from cortex_supervisor.errors import ConfigurationError
-from cortex_supervisor.files import read_record
+from cortex_supervisor.files import read_record, real
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.presence import real
 
 
 class Running(NamedTuple):
@@ -32,16 +31,13 @@ def cortexes_among(processes: Iterable[psutil.Process]) -> Iterator[Running]:
                 yield Running(process.pid, options.get("--port"), real(database.parent))
 
 
-def cortexes_on(port: int) -> list[Running]:
-    return [each for each in cortexes_among(psutil.process_iter()) if each.port == str(port)]
+def on_other_data(layout: Layout, port: int) -> list[Running]:
+    running = cortexes_among(psutil.process_iter())
+    return [each for each in running if each.port == str(port) and each.folder != real(layout.data)]
 
 
-def is_anothers_child(layout: Layout, port: int) -> bool:
+def is_supervised(cortex: Running) -> bool:
     """By its supervisor's record, which outlives that supervisor, and which every release writes."""
-    return any(each.folder != real(layout.data) and _is_recorded(each) for each in cortexes_on(port))
-
-
-def _is_recorded(cortex: Running) -> bool:
     theirs = Layout(cortex.folder)
     try:
         if theirs.ours.is_dir() and not os.access(theirs.ours, os.X_OK):

@@ -8,9 +8,8 @@ from contextlib import suppress
 import structlog
 
 from cortex_supervisor.errors import ConfigurationError
-from cortex_supervisor.files import identity, read_record, write_record
+from cortex_supervisor.files import identity, read_record, real, write_record
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.presence import real
 from cortex_supervisor.settings.load import shown
 from cortex_supervisor.settings.models import Settings
 
@@ -24,7 +23,12 @@ class Contact:
 
     def __init__(self, layout: Layout, token: str) -> None:
         self._path = layout.contact
-        self._record: dict[str, object] = {"pid": os.getpid(), "token": token, "dataDir": str(real(layout.data))}
+        self._record: dict[str, object] = {
+            "pid": os.getpid(),
+            "token": token,
+            "dataDir": str(real(layout.data)),
+            "folder": list(identity(layout.data) or ()),
+        }
         self._descriptor: int | None = None
 
     def publish(self, url: str) -> None:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import psutil
 import structlog
 
-from cortex_supervisor import presence
-from cortex_supervisor.account import create_as_owner
 from cortex_supervisor.errors import AlreadyRunning, ConfigurationError
-from cortex_supervisor.files import read_record
+from cortex_supervisor.files import identity, read_record, real
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership import presence
+from cortex_supervisor.ownership.account import create_as_owner
 from cortex_supervisor.ownership.children import cortexes_among
 from cortex_supervisor.ownership.processes import is_alive, name_of, started_at
 
@@ -30,15 +30,21 @@ _GUARD_PATIENCE = 1.0  # Long enough for a `queue` command that is working witho
 
 
 @contextmanager
-def sole_supervisor(layout: Layout) -> Iterator[None]:
+def sole_supervisor(layout: Layout, inherited: int | None = None) -> Iterator[int]:
+    """Yields the guard's descriptor. `inherited` is that of the release before us, so that it is never let go."""
     with ExitStack() as stack:
+        if inherited is not None:
+            os.set_inheritable(inherited, False)
+            stack.callback(os.close, inherited)
         try:
             create_as_owner(layout)
-            guard = stack.enter_context(layout.guard.open("ab"))
+            guard = inherited
+            if guard is None or identity(guard) != identity(layout.guard):
+                guard = stack.enter_context(layout.guard.open("ab")).fileno()
         except OSError as error:
             raise _unusable(layout, str(error.strerror)) from error
         deadline = time.monotonic() + _GUARD_PATIENCE
-        while not _try_to_guard(layout, guard.fileno()):
+        while not _try_to_guard(layout, guard):
             if time.monotonic() >= deadline:
                 pid = (read_record(layout.contact) or presence.lost_contact(layout) or {}).get("pid")
                 raise AlreadyRunning(
@@ -49,7 +55,7 @@ def sole_supervisor(layout: Layout) -> Iterator[None]:
         stack.callback(fcntl.flock, guard, fcntl.LOCK_UN)
         with suppress(OSError):
             layout.contact.unlink()  # It is a dead daemon's, or came with a copy of the folder.
-        yield
+        yield guard
 
 
 def _try_to_guard(layout: Layout, guard: int) -> bool:
@@ -104,7 +110,7 @@ class Lock:
             if is_alive(process := psutil.Process(pid)):
                 if started_at(process) > written + (_COARSE_CLOCK_SLACK if written.is_integer() else _CLOCK_SLACK):
                     return Reading(None, f"PID {pid} now belongs to a process that started after it was written")
-                if (folders := self._folders_of(process)) and presence.real(self._layout.data) not in folders:
+                if (folders := self._folders_of(process)) and real(self._layout.data) not in folders:
                     return Reading(None, f"it came with a copy of {folders[0]}, which PID {pid} serves")
                 return Reading(name_of(pid))
         return Reading(None, f"PID {pid} is dead")

@@ -7,11 +7,10 @@ from contextlib import suppress
 
 import psutil
 
-from cortex_supervisor.files import read_record, write_record
+from cortex_supervisor.files import read_record, real, write_record
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.children import cortexes_among
 from cortex_supervisor.ownership.processes import live_members, signal_group, started_since_boot
-from cortex_supervisor.presence import real
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.pool import Pool

@@ -7,24 +7,20 @@ from typing import NamedTuple
 
 import structlog
 
-from cortex_supervisor.cortex import binary, sled
+from cortex_supervisor.cortex import binary
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address
-from cortex_supervisor.ownership.children import Claim, cortexes_on
+from cortex_supervisor.ownership.children import Claim
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
 from cortex_supervisor.ownership.ports import Occupant, describe_holder, free_port, occupant_for, reachable
-from cortex_supervisor.presence import real
-from cortex_supervisor.settings.current import Current
-from cortex_supervisor.settings.models import Supervisor
-from cortex_supervisor.settings.ports import may_move_upstream
+from cortex_supervisor.settings.current import Current, may_move_upstream
 from cortex_supervisor.upstream.pool import accepts
 
 log = structlog.get_logger()
 
 UPSTREAM_HOST = "127.0.0.1"
-USUAL_UPSTREAM_PORT = Supervisor().upstream_port
 
 
 class Attach(NamedTuple):
@@ -117,15 +113,10 @@ class Ownership:
         if not may_move_upstream(current.settings):
             found = await self._has_cortex(UPSTREAM_HOST, port, "supervisor.upstreamPort")
             return Attach(UPSTREAM_HOST, port) if found else port
-        # Whatever cortex.port is, a Cortex that has our data open on the usual port is the one to use.
-        if port != USUAL_UPSTREAM_PORT and sled.is_in_use(self._layout.database):
-            there = await asyncio.to_thread(cortexes_on, USUAL_UPSTREAM_PORT)
-            if any(cortex.folder == real(self._layout.data) for cortex in there):
-                port = USUAL_UPSTREAM_PORT
         occupant = await occupant_for(self._layout, self._claim, current, UPSTREAM_HOST, port)
         if occupant is Occupant.CORTEX:
             return Attach(UPSTREAM_HOST, port)
-        return current.settings.supervisor.upstream_port if occupant is Occupant.NOBODY else None
+        return port if occupant is Occupant.NOBODY else None
 
     def _claim_port(self, port: int | None) -> None:
         current = self._current

@@ -9,17 +9,21 @@ import psutil
 
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.ownership.children import Claim, is_anothers_child
+from cortex_supervisor.ownership.children import Claim, is_supervised, on_other_data
 from cortex_supervisor.ownership.processes import name_of
-from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.current import Current, may_move_upstream
+from cortex_supervisor.settings.models import Cortex
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.pool import Pool, accepts
+
+_USUAL_PORT = Cortex().port
 
 
 class Occupant(Enum):
     NOBODY = "nobody"
     CORTEX = "a Cortex"
     CHILD = "the Cortex of another cortex-supervisor"
+    OTHER_DATA = "a Cortex with another data folder"
     SUPERVISOR = "another cortex-supervisor"
     STRANGER = "a server that is not Cortex"
     SILENT = "a process that does not answer"
@@ -55,10 +59,15 @@ async def occupant(current: Current, host: str, port: int) -> Occupant:
 async def occupant_for(layout: Layout, claim: Claim, current: Current, host: str, port: int) -> Occupant:
     """As `occupant`, but CORTEX is one that a supervisor of this folder may use."""
     found = await occupant(current, host, port)
-    if found is Occupant.CORTEX and (
-        claim.is_anothers(port) or await asyncio.to_thread(is_anothers_child, layout, port)
-    ):
+    if found is not Occupant.CORTEX:
+        return found
+    others = await asyncio.to_thread(on_other_data, layout, port)
+    if claim.is_anothers(port) or any(map(is_supervised, others)):
         return Occupant.CHILD
+    # A second profile has not asked for the default port: whatever runs there is the first one's.
+    is_second_profile = may_move_upstream(current.settings) and current.settings.cortex.port != _USUAL_PORT
+    if others and is_second_profile and port == current.settings.supervisor.upstream_port:
+        return Occupant.OTHER_DATA
     return found
 
 

@@ -13,14 +13,21 @@ from typing import NamedTuple
 
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
-from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, absolute, find_file, mayros_dir
+from cortex_supervisor.settings.layers import (
+    CONFIG_VARIABLE,
+    PATH_VARIABLES,
+    PREFIX,
+    absolute,
+    find_file,
+    mayros_dir,
+    path_variables,
+)
 from cortex_supervisor.settings.load import load
 from cortex_supervisor.settings.models import Settings
 from cortex_supervisor.upstream.pool import authority
 
 # Only paths go into a unit. Any user can read its environment, and other variables may hold secrets.
 _MAYROS_PATHS = ("MAYROS_HOME", "MAYROS_STATE_DIR", "MAYROS_CONFIG_PATH")
-_OUR_PATHS = (f"{PREFIX}CORTEX__DATA_DIR", f"{PREFIX}CORTEX__BINARY_PATH")
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
@@ -79,7 +86,7 @@ class Installation:
     def notes(self) -> Iterator[str]:
         name = self.account.name
         for variable in sorted(os.environ):
-            if variable.startswith((PREFIX, "AINGLE_")) and variable not in (CONFIG_VARIABLE, *_OUR_PATHS):
+            if variable.startswith((PREFIX, "AINGLE_")) and variable not in (CONFIG_VARIABLE, *PATH_VARIABLES):
                 yield f"the service will not have {variable}. Put that in the settings file."
         if self.account.uid and not self.data.exists() and _owner(_nearest(self.data)) != self.account.uid:
             yield f"{self.data} does not exist, and the folder above it is not {name}'s. Create it for that user."
@@ -129,17 +136,20 @@ def _survey(config: Path | None, account: Account) -> Installation:
     """Reads the settings as the service will: with its home and variables, in its working directory."""
     named = find_file(config, os.environ) if config or os.environ.get(CONFIG_VARIABLE) else None
     environment = {"HOME": str(account.home)}
-    for name in (*_MAYROS_PATHS, *_OUR_PATHS):
+    for name in _MAYROS_PATHS:
         if value := os.environ.get(name, "").strip():
             environment[name] = value if value.startswith("~") else str(absolute(value))
+    # With the service's home, which is what ~ and $HOME will mean to it.
+    with _environment(os.environ | environment):
+        environment |= path_variables(os.environ)
     search_path = os.pathsep.join(str(absolute(folder)) for folder in os.get_exec_path())
     with _environment(environment | {"PATH": search_path}), contextlib.chdir("/"):
         settings = load(named).settings
         cortex = binary.install_path(settings.cortex.binary_path)
         if settings.cortex.binary_path is None and cortex != binary.default_path():
             environment["PATH"] = os.pathsep.join(dict.fromkeys([str(cortex.parent), *_SYSTEM_PATH]))
-        folders = (settings.cortex.data_dir, mayros_dir(), cortex.parent)
-    writable = sorted({_writable(folder, account) for folder in folders})
+        folders = (settings.cortex.data_dir, mayros_dir(), cortex.parent, settings.supervisor.backup.folder)
+    writable = sorted({_writable(folder, account) for folder in folders if folder})
     return Installation(account, Path(sys.executable), named, environment, settings, cortex, writable)
 
 

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.launch import installed_units
+from cortex_supervisor.files import real
+from cortex_supervisor.launch.units import installed_units
 from cortex_supervisor.service.units import Names
 
 
 def refuse_a_clash(folder: Path, names: Names, data: Path) -> None:
     """A unit has one data folder, and a data folder has one unit."""
     for unit, its_data in installed_units(folder).items():
-        same_data = its_data == Path(os.path.realpath(data))
+        same_data = its_data == real(data)
         if unit == names.service and not same_data:
             raise SupervisorError(
                 f"{folder / unit} is the service for {its_data}. Give the one for {data} a name of its own with "

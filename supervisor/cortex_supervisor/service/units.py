@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.launch import UNIT
+from cortex_supervisor.launch.units import UNIT
 from cortex_supervisor.service.installation import Installation
 
 _PACKAGE = Path(__file__).parent

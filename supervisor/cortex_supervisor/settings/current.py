@@ -6,6 +6,11 @@ from pathlib import Path
 from cortex_supervisor.settings.models import Settings
 
 
+def may_move_upstream(settings: Settings) -> bool:
+    """Whether our child may be given any free port if its own is taken."""
+    return settings.cortex.auto_start and "upstream_port" not in settings.supervisor.model_fields_set
+
+
 @dataclass(slots=True)
 class Current:
     settings: Settings

@@ -14,8 +14,16 @@ PREFIX = "CORTEX_SUPERVISOR_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 DATA_DIR = ("cortex", "dataDir")
 PATH_KEYS = (DATA_DIR, ("cortex", "binaryPath"))
+PATH_VARIABLES = (f"{PREFIX}CORTEX__DATA_DIR", f"{PREFIX}CORTEX__BINARY_PATH")
 VARIABLE = re.compile(r"\$\{(\w+)\}|(?<![^/])\$([A-Za-z_]\w*)", re.ASCII)
 """Without braces, it counts only at the start of a name."""
+_OUR_PATH_KEYS = (
+    ("supervisor", "backup", "folder"),
+    ("supervisor", "remote", "certFile"),
+    ("supervisor", "remote", "keyFile"),
+    ("supervisor", "remote", "clients", "tokenFile"),
+)
+_WITH_COMMANDS = (("supervisor", "checks"), ("supervisor", "notify"))
 
 Values = dict[str, Any]
 
@@ -58,22 +66,28 @@ def file_layer(file: Path, text: str) -> Layer:
 
 def anchor_paths(values: Values, base: Path = Path()) -> Values:
     """Makes the paths in `values` absolute, in place. Whatever is no path is left for validation to refuse."""
-    for section, key in PATH_KEYS:
-        value = lookup(values, (section, key))
-        if isinstance(value, str | Path) and is_path(str(value)):
-            values[section][key] = setting_path(str(value), base)
-    checks = lookup(values, ("supervisor", "checks"))
-    for check in checks if isinstance(checks, list) else ():
-        match check:
-            case {"command": [str(program), *arguments]} if "/" in program and is_path(program):
-                check["command"] = [str(absolute(program, base)), *arguments]
-    remote = lookup(values, ("supervisor", "remote"))
-    clients = lookup(remote, ["clients"])
-    for block in (remote, *(clients if isinstance(clients, list) else ())):
-        for key in ("certFile", "keyFile", "tokenFile"):
-            if isinstance(file := lookup(block, [key]), str) and is_path(file):
-                block[key] = str(absolute(file, base))
+    for *section, key in (*PATH_KEYS, *_OUR_PATH_KEYS):
+        for block in _blocks_at(values, section):
+            if isinstance(value := block.get(key), str | Path) and is_path(str(value)):
+                block[key] = setting_path(str(value), base)
+    for listed in _WITH_COMMANDS:
+        for block in _blocks_at(values, listed):
+            match block:
+                case {"command": [str(program), *arguments]} if "/" in program and is_path(program):
+                    block["command"] = [setting_path(program, base), *arguments]
     return values
+
+
+def _blocks_at(values: Values, section: Sequence[str]) -> list[Values]:
+    """The object there, or each one in the list there."""
+    found = lookup(values, section)
+    return [each for each in (found if isinstance(found, list) else [found]) if isinstance(each, dict)]
+
+
+def path_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Those that name the data folder or the binary, with values that mean the same from any folder."""
+    named = {name: setting_path(environ[name]) for name in PATH_VARIABLES if is_path(environ.get(name, ""))}
+    return {name: path if isinstance(path, str) else environ[name] for name, path in named.items()}
 
 
 def setting_path(text: str, base: Path = Path()) -> str | Unusable:

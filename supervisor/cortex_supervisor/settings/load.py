@@ -30,7 +30,6 @@ from cortex_supervisor.settings.layers import (
 from cortex_supervisor.settings.locate import fingerprint
 from cortex_supervisor.settings.mayros import MayrosConfig
 from cortex_supervisor.settings.models import Settings
-from cortex_supervisor.settings.ports import with_following_ports
 from cortex_supervisor.settings.variables import variable_layers
 
 _MASK = "**********"
@@ -91,7 +90,7 @@ def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyT
     layers = [default_layer(), *_usable_layers(mayros), *ours]
     _refuse(_faults(layers))
 
-    settings = with_following_ports(Settings.layered([layer.values for layer in layers]))
+    settings = Settings.layered([layer.values for layer in layers])
     origins = {name: origin_of(layers, key.path) for name, key in KEYS.items()}
     _refuse([*_port_clashes(settings, origins), *_remote_faults(settings, origins)])
     secrets_dir = mayros_dir() if origins["cortex.dataDir"] == "default" else settings.cortex.data_dir
@@ -180,11 +179,6 @@ def _warnings(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
             "Stop the daemon and move that folder if you meant the variable"
         )
     p2p = settings.cortex.p2p
-    if p2p.enabled and origins["cortex.p2p.port"] == "default" and p2p.port != KEYS["cortex.p2p.port"].field.default:
-        yield (
-            f"{origins['cortex.port']}: cortex.p2p.port follows cortex.port, so peers must use {p2p.port}. "
-            "Set it to the port that they know"
-        )
     if p2p.enabled and p2p.mdns:
         yield (
             f"{origins['cortex.p2p.mdns']}: cortex.p2p.mdns does nothing in Cortex's published builds; "

@@ -12,18 +12,14 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
-import psutil
-
-from cortex_supervisor import __version__, sqlite
-from cortex_supervisor.archive.database import FORMATS as ARCHIVE_FORMATS
+from cortex_supervisor import __version__
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
-from cortex_supervisor.journal.database import FORMATS as JOURNAL_FORMATS
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address, check_new_ports, configured_addresses
 from cortex_supervisor.settings.layers import PREFIX
@@ -46,8 +42,8 @@ class Bequest:
     flags: Mapping[str, object] = field(default_factory=dict)
     sockets: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The descriptors that listen on each `host:port`."""
-    guard: Sequence[int] = ()
-    """The descriptors that keep a second supervisor away."""
+    guard: int | None = None
+    """The locked descriptor that keeps a second supervisor away."""
     trial: str | None = None
     """For a trial: a data folder with empty stores, in the formats that the running release writes."""
     data: str | None = None
@@ -68,10 +64,6 @@ class Bequest:
 
     def listening_sockets(self) -> dict[str, list[socket.socket]]:
         return {address: [socket.socket(fileno=each) for each in numbers] for address, numbers in self.sockets.items()}
-
-    def release_guard(self) -> None:
-        for descriptor in self.guard:
-            os.close(descriptor)
 
     def check(self, settings: Settings) -> None:
         """Raises if a daemon with these settings could not take over."""
@@ -107,13 +99,15 @@ class Successor:
     bequest: Bequest
 
     @classmethod
-    async def after_trial(cls, python: str, invocation: Invocation, settings: Settings) -> "Successor":
-        """Raises SupervisorError, with its last words, if it cannot start."""
+    async def after_trial(
+        cls, python: str, invocation: Invocation, settings: Settings, make_stores: Callable[[Layout], None]
+    ) -> "Successor":
+        """Raises SupervisorError, with its last words, if it cannot start on what `make_stores` leaves."""
         layout, command = Layout(settings.cortex.data_dir), invocation.command(python)
         bequest = Bequest(invocation.flags)
         try:
             with tempfile.TemporaryDirectory(prefix="handover-", dir=layout.ours) as folder:
-                await in_thread(_make_empty_stores, Layout(Path(folder)))
+                await in_thread(make_stores, Layout(Path(folder)))
                 addresses = list(configured_addresses(settings))
                 trial = replace(bequest, trial=folder, data=str(layout.data), addresses=addresses)
                 code, said = await _run(command, trial.environment())
@@ -126,12 +120,11 @@ class Successor:
             raise _unfit("\n".join(said[-_LAST_LINES:]) or f"It exited with code {code} and said nothing.")
         return cls(versions[0], command, bequest)
 
-    def take_over(self, layout: Layout, address: Address) -> NoReturn:
+    def take_over(self, guard: int, address: Address) -> NoReturn:
         """Call it once everything else has stopped. Connections wait in the kernel until the successor accepts them."""
         sockets = {name: [each.fileno() for each in listening] for name, listening in address.held.items()}
-        guard = [file.fd for file in psutil.Process().open_files() if Path(file.path) == layout.guard.resolve()]
         from_systemd = [each.fileno() for each in address.inherited]  # LISTEN_PID and LISTEN_FDS stay true.
-        for numbers in (*sockets.values(), guard, from_systemd):
+        for numbers in (*sockets.values(), [guard], from_systemd):
             for descriptor in numbers:
                 os.set_inheritable(descriptor, True)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload must not kill it before it has a handler.
@@ -140,12 +133,6 @@ class Successor:
             os.execve(self.command[0], self.command, replace(self.bequest, sockets=sockets, guard=guard).environment())
         except OSError as error:
             raise SupervisorError(f"cannot run {self.command[0]}: {error.strerror}. Start the daemon again.") from None
-
-
-def _make_empty_stores(layout: Layout) -> None:
-    layout.create()
-    for path, formats in ((layout.journal, JOURNAL_FORMATS), (layout.archive, ARCHIVE_FORMATS)):
-        sqlite.open_file(path, formats, layout.set_aside)[0].close()
 
 
 async def _run(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, list[str]]:

@@ -1,13 +1,17 @@
 """Stopping the daemon, for the command and the Python API."""
 
 import os
+import sqlite3
 import time
 from contextlib import closing, suppress
 from typing import NotRequired, TypedDict
 
+import psutil
+
 from cortex_supervisor import client
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.processes import is_alive
 from cortex_supervisor.words import counted
 
 _POLL = 0.02
@@ -67,8 +71,6 @@ def describe(outcome: Stopped, layout: Layout) -> str:
 
 def _signal_daemon(pid: int) -> bool:
     """SIGTERM starts the same safe stop. A command that is at work with no daemon is left to finish."""
-    import psutil
-
     with suppress(psutil.Error):
         if _DAEMON_ARGUMENTS.intersection((process := psutil.Process(pid)).cmdline()):
             process.terminate()
@@ -77,19 +79,15 @@ def _signal_daemon(pid: int) -> bool:
 
 
 def _wait_for_exit(pid: int) -> None:
-    import psutil
-
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
-        # A zombie has let go of everything, and its parent may be the very program that waits for us.
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+        # A zombie counts as gone: its parent may be the very program that waits for us.
+        while is_alive(process):
             time.sleep(_POLL)
 
 
 def _outcome(layout: Layout, pid: int, last_seen: int) -> Stopped:
     """The stop may have delivered writes, and queued others, so they are counted in the journal that it left."""
-    import sqlite3
-
     pending = last_seen
     # Any other kind of connection would make files beside the journal.
     uri = f"{layout.journal.as_uri()}?mode=ro&immutable=1"

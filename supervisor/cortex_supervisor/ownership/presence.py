@@ -6,22 +6,25 @@ has open once the name is gone. Commands import this, so it uses the standard li
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cortex_supervisor.files import identity, read_record
+from cortex_supervisor.files import identity, read_record, real
 from cortex_supervisor.layout import Layout
 
 _PROCESSES = Path("/proc")
 
 
 def is_guarded(layout: Layout) -> bool:
+    """Raises PermissionError where this user cannot tell."""
     try:
         with layout.guard.open("rb") as guard:
             fcntl.flock(guard, fcntl.LOCK_SH | fcntl.LOCK_NB)
             fcntl.flock(guard, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked meanwhile.
+    except PermissionError:
+        raise
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
@@ -31,11 +34,13 @@ def folders_guarded_by(pid: int, layout: Layout) -> list[Path]:
     return [path.parent for _, path in _open_files(pid, layout.guard.name)]
 
 
-def is_copied(layout: Layout, pid: int) -> bool:
-    """Whether a record of this live daemon came with a copy of its folder."""
-    if is_guarded(layout):
+def is_copied(layout: Layout, contact: Mapping[str, Any]) -> bool:
+    """Whether this record of a live daemon came with a copy of its folder."""
+    if folder := contact.get("folder"):
+        return tuple(folder) != identity(layout.data)
+    if is_guarded(layout):  # Version 0.1.0 does not record its folder.
         return False
-    folders = folders_guarded_by(pid, layout)
+    folders = folders_guarded_by(contact["pid"], layout)
     return real(layout.data) not in folders if folders else layout.guard.exists()
 
 
@@ -56,10 +61,6 @@ def lost_contact(layout: Layout) -> dict[str, Any] | None:
             if record.get("pid") == pid and record.get("dataDir") == str(real(layout.data)):
                 return record
     return None
-
-
-def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
 
 
 def _supervisors() -> Iterator[int]:

@@ -9,21 +9,20 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from cortex_supervisor import client, drift
-from cortex_supervisor.account import create_as_owner
+from cortex_supervisor import client
 from cortex_supervisor.errors import EX_CONFIG, ConfigurationError, SupervisorError
+from cortex_supervisor.launch import drift
+from cortex_supervisor.launch.units import unit_for
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, absolute, is_path, setting_path
+from cortex_supervisor.ownership.account import create_as_owner
+from cortex_supervisor.settings.layers import CONFIG_VARIABLE, PREFIX, absolute, is_path, path_variables
 from cortex_supervisor.settings.mayros import MayrosConfig
 
 TIMEOUT = 60.0
-UNIT = "cortex-supervisor.service"
-SYSTEM_UNITS = Path("/etc/systemd/system")
 
 _POLL = 0.05
 _ON_ITS_WAY = ("activating", "active", "reloading", "deactivating")
 _BETWEEN_STARTS = 1.0
-_OUR_PATHS = (f"{PREFIX}CORTEX__DATA_DIR", f"{PREFIX}CORTEX__BINARY_PATH")
 _MAYROS_PATHS = ("MAYROS_HOME", "MAYROS_STATE_DIR")
 
 
@@ -53,7 +52,7 @@ def find_or_start(config: str | os.PathLike[str] | None, timeout: float) -> tupl
                 elif daemon.status["ready"]:
                     return daemon.url, list(drift.notes(daemon, None if config is None else Path(config)))
             elif time.monotonic() >= next_start:
-                if unit := _unit_for(layout):
+                if unit := unit_for(layout.data):
                     _start_unit(*unit, deadline)
                 elif url := _start_in_turn(config, layout, deadline):
                     return url, []
@@ -69,33 +68,9 @@ def find_or_start(config: str | os.PathLike[str] | None, timeout: float) -> tupl
         time.sleep(_POLL)
 
 
-def user_units() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
-
-
 def _left(deadline: float) -> float:
     """Never so little that an answer which is ready could be missed."""
     return max(deadline - time.monotonic(), 0.5)
-
-
-def installed_units(folder: Path) -> dict[str, Path]:
-    """The names of our service units in `folder`, each with the real path of its data folder."""
-    found = {}
-    for unit in sorted(folder.glob(UNIT.replace(".", "*."))):
-        with suppress(OSError):
-            for key, _, value in (line.partition("=") for line in os.fsdecode(unit.read_bytes()).splitlines()):
-                if key.strip() == "X-DataDir":
-                    found[unit.name] = Path(os.path.realpath(value.strip()))
-    return found
-
-
-def _unit_for(layout: Layout) -> tuple[list[str], str] | None:
-    """The unit that is installed for this data folder, after the flags with which systemctl reaches it."""
-    for scope, folder in ((["--user"], user_units()), ([], SYSTEM_UNITS)):
-        for unit, data in installed_units(folder).items():
-            if data == Path(os.path.realpath(layout.data)):
-                return scope, unit
-    return None
 
 
 def _start_unit(scope: list[str], unit: str, deadline: float) -> None:
@@ -180,9 +155,7 @@ def _environment() -> dict[str, str]:
     from cortex_supervisor.cortex.binary import clean_environment
 
     environment = clean_environment(os.environ) | {k: v for k, v in os.environ.items() if k.startswith(PREFIX)}
-    for name in _OUR_PATHS:
-        if is_path(value := environment.get(name, "")) and isinstance(path := setting_path(value), str):
-            environment[name] = path
+    environment |= path_variables(environment)
     for name in _MAYROS_PATHS:
         if is_path(value := environment.get(name, "")) and not value.startswith("~"):
             environment[name] = str(absolute(value))

@@ -1,0 +1,44 @@
+"""The caller's side of `restart --daemon`. The daemon's is in `ownership/handover.py`."""
+
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from cortex_supervisor import client
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.processes import is_alive
+
+_POLL = 0.02
+
+
+def replace(layout: Layout) -> dict[str, object]:
+    """Has this installation take over from the running daemon, and waits until it serves."""
+    old = client.connect(layout)
+    pid, version = old.status["pid"], old.status["version"]
+    if client.exchange("GET", f"{old.url}/_supervisor/handover", client.TIMEOUT)[0] == 404:
+        raise SupervisorError(
+            f"the running daemon ({version}) cannot hand over. This once, run `cortex-supervisor stop` and then "
+            "`cortex-supervisor ensure`, or `systemctl restart` its unit. No write is lost, but connections are "
+            "refused for a moment."
+        )
+    deadline = old.post("handover", {"python": sys.executable})["withinSeconds"] + time.monotonic()
+    what = "ended before the installed version served"
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while is_alive(process):
+            with suppress(SupervisorError):  # It answers nothing while it starts.
+                if (new := client.find(layout)) and new.token != old.token and new.status["ready"]:
+                    now, verdict = new.status["version"], new.status["status"]
+                    message = f"Version {now} has taken over from {version} (PID {pid}), and is {verdict}."
+                    return {"message": message, "from": version, "to": now, "pid": pid}
+            if time.monotonic() >= deadline:
+                what = "is not serving yet"
+                break
+            time.sleep(_POLL)
+    raise SupervisorError(
+        f"the daemon (PID {pid}) {what}. Accepted writes are in its journal. "
+        "See `cortex-supervisor logs`, and start it with `cortex-supervisor ensure`."
+    )
