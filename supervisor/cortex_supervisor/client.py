@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 from urllib.parse import urlsplit
 
 from cortex_supervisor.errors import SupervisorError
@@ -47,6 +47,7 @@ class CortexStatus(TypedDict):
     pid: int | None
     port: int | None
     version: str | None
+    warning: NotRequired[str | None]
     restarts: int
     uptimeSeconds: float | None
     memoryBytes: int | None
@@ -70,6 +71,7 @@ class ArchiveStatus(TypedDict):
     memories: int
     proofs: int
     bytes: int
+    reads: bool
 
 
 class BackupStatus(TypedDict):
@@ -89,6 +91,10 @@ class Incident(TypedDict):
     at: float
     kind: str
     message: str
+    level: Literal["good", "warn", "bad", "none"]
+    count: NotRequired[int]
+    output: NotRequired[list[str]]
+    figures: NotRequired[dict[str, float]]
 
 
 class Status(TypedDict):
@@ -102,6 +108,7 @@ class Status(TypedDict):
     ready: bool
     stopping: bool
     uptimeSeconds: float
+    dialect: Literal["cortex", "mayros"]
     cortex: CortexStatus
     breakers: dict[str, Literal["closed", "open", "half-open"]]
     journal: JournalStatus

@@ -19,6 +19,8 @@ class Layout:
         self.journal = ours / "journal.sqlite"
         self.archive = ours / "archive.sqlite"
         self.incidents = ours / "incidents.json"
+        self.traffic = ours / "traffic.jsonl"
+        self.last_run = ours / "last-run.json"
         self.log = ours / "daemon.log"
         self.loaded_snapshot = ours / "snapshot-loaded.zip"  # The last that Cortex is known to have loaded.
         self.saved_snapshot = ours / "snapshot-saved.zip"  # As the last child left it: newer, but not known to load.

@@ -132,6 +132,12 @@ class Lifecycle:
     async def stop(self) -> None:
         await self._order(lambda: self._runner.stop(Event.EXIT))
 
+    @property
+    def next_start(self) -> float:
+        """Seconds until the pause after a crash ends."""
+        pausing = self._phases.phase is Phase.BACKOFF or (self.gave_up and self._phases.phase is Phase.FAILED)
+        return max(0.0, self._start_at - time.monotonic()) if pausing else 0.0
+
     def longest_stop(self) -> float:
         """Seconds after which a stop is certainly stuck. It waits for an update under way, which copies the data."""
         settings = self._current.settings
@@ -382,9 +388,11 @@ class Lifecycle:
             self.restarts[cause] += 1
             event = Event.BACK_OFF if pause.seconds else Event.START
             then = f"restarting in {pause.seconds:g} s" if pause.seconds else "restarting now"
-        self._incidents.record("crash", f"Cortex is down: {what}; {then}.", bad=True)
+        self._incidents.record(
+            "crash", f"Cortex is down: {what}; {then}.", bad=True, output=ended.output if ended else ()
+        )
         self._start_at = time.monotonic() + pause.seconds
-        self._phases.fire(event, f"{what}; {then}" if pause.gave_up else what)
+        self._phases.fire(event, f"{what}; restart attempts are used up" if pause.gave_up else what)
 
     def _pause(self, event: Event, why: str, seconds: float) -> None:
         phase = Phase.FAILED if event is Event.FAIL else Phase.ABSENT
