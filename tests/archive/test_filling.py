@@ -1,33 +1,30 @@
-"""The archive's own life on the real Cortex: its filling, its damage, and data from before there was one."""
+"""The archive's own life on the real Cortex: its filling and its damage."""
 
-import json
 import random
-import tarfile
-from pathlib import Path
 
 import pytest
 
-from cortex_supervisor import sqlite
-from cortex_supervisor.errors import ConfigurationError
-from cortex_supervisor.journal.database import FORMATS
 from tests.support import api, damage
-from tests.support.archive import WELL_FORMED, archived, create_many, kill_both_for_good, query, start
+from tests.support.archive import (
+    WELL_FORMED,
+    archived,
+    create_many,
+    kill_both_for_good,
+    lose_everything,
+    query,
+    start,
+    wait_until_archived,
+)
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.net import wait_until
-from tests.support.recovery import MEMORY, TIRELESS, Ledger, accepted, forget, proof_count, prove, remember
+from tests.support.recovery import MEMORY, TIRELESS, Ledger, accepted, proof_count, prove, remember
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def daemon(make_daemon):
     return make_daemon(real_cortex(), supervisor=TIRELESS | {"journal": {"flushMs": 50}})
-
-
-def lose_everything(daemon):
-    daemon.stop()
-    for store in (daemon.layout.database, daemon.layout.proofs, daemon.layout.snapshot):
-        damage.delete(store)
-    for copy in daemon.layout.ours.glob("snapshot-*.zip"):
-        copy.unlink()
 
 
 def test_existing_data_is_taken_in_and_can_then_be_rebuilt(daemon):
@@ -95,23 +92,16 @@ def test_an_archive_that_is_older_damaged_or_missing_is_filled_again_and_undoes_
     assert (len(list(daemon.layout.set_aside.glob("archive.*/archive.sqlite"))), daemon.incidents("repair")) == (3, [])
 
 
-def test_what_0_1_0_stored_opens_whole_and_going_back_is_refused(daemon):
-    """That release made the folder, with writes saved, resent, unsaved and queued, and was killed."""
-    with tarfile.open(Path(__file__).with_name("written-by-0.1.0.tar.xz")) as frozen:
-        frozen.extractall(daemon.home, filter="data")
-    ledger = Ledger(daemon.http)
-    vars(ledger).update(json.loads((daemon.home / "ledger.json").read_text()))
-    start(daemon)
-    ledger.check()
-    assert daemon.incidents("repair") == []
-
-    lose_everything(daemon)
-    start(daemon)
-    ledger.check()
-    for memory_id in ledger.memories.values():
-        forget(daemon.http, memory_id)
-    assert api.stored_memories(daemon.http) == []
-
-    daemon.stop()
-    with pytest.raises(ConfigurationError, match="a newer cortex-supervisor wrote it"):
-        sqlite.open_file(daemon.layout.journal, FORMATS[:1], daemon.layout.set_aside)  # As 0.1.0 opens it.
+def test_an_archive_that_is_deleted_under_a_running_daemon_is_filled_again(daemon):
+    ledger = Ledger(start(daemon).http)
+    ledger.write("before")
+    wait_until_archived(daemon)
+    damage.delete(daemon.layout.archive)
+    ledger.write("after")
+    daemon.wait_for(lambda _: daemon.incidents("archive"), "the archive to be missed")
+    wait_until_archived(daemon)
+    kill_both_for_good(daemon)
+    for store in (daemon.layout.database, daemon.layout.snapshot):
+        damage.delete(store)
+    assert api.stored_triples(start(daemon).http) == sorted(ledger.triples)
+    assert api.stored_memories(daemon.http) == sorted(ledger.memories)

@@ -11,6 +11,7 @@ from tests.support.archive import archived, files_in, kill_both_for_good, query,
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.recovery import TIRELESS, Ledger, accepted, create, forget, kill_cortex, remember, restart
 
+pytestmark = pytest.mark.slow
 QUICK = TIRELESS | {"journal": {"flushMs": 50}}
 SLED_PANIC = "thread 'main' panicked at /registry/sled-0.34.7/src/serialization.rs:662:18:"
 

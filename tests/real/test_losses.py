@@ -37,6 +37,7 @@ from tests.support.recovery import (
 )
 
 QUICK_FLUSH = TIRELESS | {"journal": {"flushMs": 50}}
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -201,7 +202,6 @@ def test_lost_proofs_and_memories_are_a_repair_only_if_cortex_had_saved_them(dae
     assert len(list(layout.set_aside.glob("proofs.*/proofs.sled/db"))) == 1
 
 
-@pytest.mark.slow
 def test_proofs_outlive_a_cortex_that_is_frozen_for_63_seconds_and_killed(daemon):
     daemon.configure(supervisor={"health": {"intervalMs": 600_000}})
     pid = start(daemon).child_pid

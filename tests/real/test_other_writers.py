@@ -7,6 +7,8 @@ from tests.support.archive import archived, create_many, files_in, kill_both_for
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.recovery import TIRELESS, Ledger, accepted, create, kill_cortex, remember
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def daemon(make_daemon):

@@ -51,5 +51,14 @@ def kill_both_for_good(daemon):
     daemon.kill()
 
 
+def lose_everything(daemon):
+    """Leaves only the journal and the archive."""
+    daemon.stop()
+    for store in (daemon.layout.database, daemon.layout.proofs, daemon.layout.snapshot):
+        damage.delete(store)
+    for copy in daemon.layout.ours.glob("snapshot-*.zip"):
+        copy.unlink()
+
+
 def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

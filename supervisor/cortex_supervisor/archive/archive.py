@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
@@ -15,6 +16,7 @@ from cortex_supervisor.archive.changes import Change, changes_of, of_memory
 from cortex_supervisor.archive.database import FORMATS, Database
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
@@ -74,16 +76,19 @@ class Archive:
         try:
             self._database = Database(connection)
         except (sqlite3.DatabaseError, ValueError):
-            self._start_anew(connection, "was damaged")
-        if set_aside:
-            incidents.record("archive", f"The archive was damaged, so it is filled again. See {set_aside}.", bad=True)
-        elif self.facts and self.facts.get("batch", 0) < journal.database.counters["batch"]:
-            self._start_anew(connection, "was an older copy")
-        elif not self.facts and journal.database.counters["batch"]:
-            incidents.record("archive", "The archive was missing, so it is filled again.", bad=True)
+            self._report_refill("was damaged", self._start_anew(connection))
+        else:
+            if set_aside:
+                self._report_refill("was damaged", set_aside)
+            elif self.facts and self.facts.get("batch", 0) < journal.database.counters["batch"]:
+                self._report_refill("was an older copy", self._start_anew(connection))
+            elif not self.facts and journal.database.counters["batch"]:
+                self._report_refill("was missing", None)
+        self._origin: str | None = self.facts.get("origin")
         if journal.is_new and self.facts:
             self._outlive_journal()
-        self._review_staged()
+        journal.triples.count_unknown_effects_from(self.facts.get("compared", 0))
+        journal.renew(set(self._database.staged_seqs()))  # After a kill, they may differ from the journal's.
 
     @property
     def facts(self) -> Mapping[str, Any]:
@@ -113,12 +118,10 @@ class Archive:
         }
 
     async def read(self, work: Callable[[Database], T]) -> T:
+        loop = asyncio.get_running_loop()
         try:
             # Shielded, so that a transaction that has been handed over is finished even if we are cancelled.
-            return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, self._guarded, work))
-        except _Replaced:
-            self._review_staged()
-            raise ArchiveError("the archive was damaged") from None
+            return await asyncio.shield(loop.run_in_executor(self._thread, self._guarded, work, loop))
         except sqlite3.Error as error:
             if not self.error:
                 log.error("the archive cannot be written", error=str(error))
@@ -131,7 +134,7 @@ class Archive:
             sqlite.check_in_place(database.connection)
             with database.transaction():
                 if "batch" not in database.facts:  # Or a new archive would pass for an older copy.
-                    database.note({"batch": self._journal.database.counters["batch"]})
+                    database.note({"batch": self._journal.database.counters["batch"], "origin": self._origin})
                 return work(database)
 
         return await self.read(in_transaction)
@@ -146,15 +149,16 @@ class Archive:
 
     async def meet(self, *, in_our_folder: bool) -> None:
         """Call it before a Cortex is served. Two Cortexes' contents must never mix."""
-        origin = "folder" if in_our_folder else "elsewhere"
+        origin, loop = "folder" if in_our_folder else "elsewhere", asyncio.get_running_loop()
         async with self._meeting:
-            if (self.facts.get("origin") == origin) == self.detached:
+            if (self._origin == origin) == self.detached:
                 await self.catch_up()  # What the last one took is not this one's.
-                if in_our_folder and self.facts.get("origin") == "elsewhere":
-                    await self.read(lambda database: self._start_anew(database.connection, "was of an attached Cortex"))
-                    self._review_staged()
-                self.detached = self.facts.get("origin", origin) != origin
-                await self.note(origin=self.facts.get("origin", origin))
+                if in_our_folder and self._origin == "elsewhere":
+                    await self.read(lambda _: self._replace("was of an attached Cortex", loop))
+                    self._origin = None
+                self._origin = self._origin or origin
+                self.detached = self._origin != origin
+            await self.note(origin=self._origin)
 
     async def run(self) -> None:
         expire_at = 0.0
@@ -269,33 +273,48 @@ class Archive:
     def _outlive_journal(self) -> None:
         """Pending changes whose journal is gone are the last copy of acknowledged writes."""
         with suppress(sqlite3.Error), self._database.transaction():
-            self._database.note({"compared": 0})
             if self._database.apply_all_staged():
                 self._database.note({"tips": [_NO_ACTION]})
 
-    def _review_staged(self) -> None:
-        """After a kill, the pending changes may be of other writes than the journal's."""
-        staged = set(self._database.staged_seqs())
-        self._journal.renew(staged)
-
-    def _guarded(self, work: Callable[[Database], T]) -> T:
+    def _guarded(self, work: Callable[[Database], T], loop: asyncio.AbstractEventLoop) -> T:
         try:
             return work(self._database)
         except sqlite3.DatabaseError as error:
-            if not sqlite.is_corruption(error):
+            if sqlite.is_corruption(error):
+                why = "was damaged"
+            # If the journal has gone too, so has the data folder, and a new file has no place.
+            elif sqlite.displacement(self._database.connection) and not self._journal.database.displacement():
+                why = "was moved, deleted or replaced"
+            else:
                 raise
-        self._start_anew(self._database.connection, "was damaged")
-        raise _Replaced
+        self._replace(why, loop)
+        raise ArchiveError(f"the archive {why}")
 
-    def _start_anew(self, connection: sqlite3.Connection, why: str) -> None:
-        folder = sqlite.put_aside(self._layout.archive, self._layout.set_aside)
+    def _replace(self, why: str, loop: asyncio.AbstractEventLoop) -> None:
+        """On the archive's thread, while the daemon runs."""
+        try:
+            kept = self._start_anew(self._database.connection)
+        except (OSError, SupervisorError) as error:
+            raise sqlite3.OperationalError(f"it {why}, and no new one can be made: {error}") from error
+
+        def begin_refill() -> None:
+            self._report_refill(why, kept)
+            self._journal.renew(set())
+            self._changes.notify()
+
+        loop.call_soon_threadsafe(begin_refill)
+
+    def _start_anew(self, connection: sqlite3.Connection) -> Path | None:
+        """Says where the old file has gone, if there was one."""
+        path, set_aside = self._layout.archive, self._layout.set_aside
+        kept = sqlite.put_aside(path, set_aside) if any(path.parent.glob(f"{path.name}*")) else None
         connection.close()
-        self._database = Database(sqlite.open_file(self._layout.archive, FORMATS, self._layout.set_aside)[0])
-        self._incidents.record("archive", f"The archive {why}, so it is filled again. See {folder}.", bad=True)
+        self._database = Database(sqlite.open_file(path, FORMATS, set_aside)[0])
+        return kept
 
-
-class _Replaced(Exception):
-    pass
+    def _report_refill(self, why: str, kept: Path | None) -> None:
+        where = f" See {kept}." if kept else ""
+        self._incidents.record("archive", f"The archive {why}, so it is filled again.{where}", bad=True)
 
 
 def _readable(write: Write) -> Sequence[Change] | None:

@@ -36,7 +36,6 @@ class Keeper:
     async def before_spawn(self) -> Amendment | None:
         """Cortex starts whatever is wrong with the archive, and is repaired once that has passed."""
         try:
-            await self.archive.meet(in_our_folder=True)
             return await self._memories.before_spawn()
         except JournalError as error:
             log.warning("cannot put the archive's memories in the snapshot", error=str(error))

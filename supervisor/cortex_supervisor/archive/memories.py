@@ -47,6 +47,7 @@ class MemoryKeeper:
 
     async def before_spawn(self) -> Amendment:
         self._amendment = None
+        await self._archive.meet(in_our_folder=True)
         await self._queue.come_to_rest()
         await self._archive.catch_up()
         if self._archive.facts.get("snapshot_mark"):

@@ -44,6 +44,10 @@ class TripleQueue(WriteQueue):
         """How many writes there have ever been whose effect only Cortex knows."""
         return self.database.counters["unknown_effects"]
 
+    def count_unknown_effects_from(self, compared: int) -> None:
+        """A journal that is younger than the archive has counted fewer, and its next ones would pass for compared."""
+        self.database.counters["unknown_effects"] = max(self.unknown_effects, compared)
+
     def note_unknown_effect(self) -> None:
         self.database.set_counter("unknown_effects", self.unknown_effects + 1)
         self.changes.notify()
