@@ -1,6 +1,7 @@
 """The journal as the rest of the daemon uses it."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Set
 from typing import Protocol
 
@@ -64,6 +65,10 @@ class Journal:
         self._serving = serving
         self._breakers = breakers
         self._incidents = incidents
+        self.caught_up_with: Pool | None = None
+        """The latest Cortex that has been sent all that was queued when it came up, and all that it had lost."""
+        self.recovered = Counter[str]()
+        """Writes `resent`, `delivered` and `refused` in catching up, since the start."""
 
     @property
     def pending(self) -> int:
@@ -126,7 +131,7 @@ class Journal:
     async def _serve(self, pool: Pool, keeper: Keeper) -> None:
         resent: list[int] = []
         async with asyncio.TaskGroup() as tasks:
-            upkeep = [tasks.create_task(self._report_recovery(self.pending - self.triples.to_resend, resent))]
+            upkeep = [tasks.create_task(self._report_recovery(pool, self.pending - self.triples.to_resend, resent))]
             for queue, replayer in zip(self.queues, self._replayers, strict=True):
                 upkeep.append(tasks.create_task(self._keep_up(queue, pool, keeper, resent)))
                 tasks.create_task(replayer.run(pool))
@@ -157,11 +162,14 @@ class Journal:
             tasks.create_task(queue.tend(pool))
             await keeper.tend(queue.store, pool)
 
-    async def _report_recovery(self, queued: int, resent: list[int]) -> None:
+    async def _report_recovery(self, pool: Pool, queued: int, resent: list[int]) -> None:
         place, rejected = self.database.next_seq, self.rejected
         await self._changes.until(
             lambda: all(queue.has_delivered(max(place, queue.last_resent + 1)) for queue in self.queues)
         )
+        self.recovered.update(resent=sum(resent), delivered=max(0, queued), refused=max(0, self.rejected - rejected))
+        self.caught_up_with = pool
+        self._changes.notify()
         done = [f"resent {counted(sum(resent), 'write')}"] if any(resent) else []
         done += [f"delivered {counted(queued, 'write')} from the queue"] if queued > 0 else []
         if done:
