@@ -31,6 +31,21 @@ def last_words(output: Sequence[str]) -> list[str]:
     return lines[max(0, min(panic, len(lines) - _LAST_LINES)) :][:_LAST_LINES]
 
 
+def crash_behind(status: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Cortex's last exit, if that is why it is not running now."""
+    cortex, turns = status["cortex"], ("crash", "recovery", "restart", "daemon", "update")
+    latest = next((each["kind"] for each in reversed(status["incidents"]) if each.get("kind") in turns), "crash")
+    if cortex["lastExit"] and cortex["state"] in ("starting", "backoff", "failed") and latest == "crash":
+        return {**cortex["lastExit"], "output": last_words(cortex["lastExit"]["output"])}
+    return None
+
+
+def exact_duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 10 else duration(seconds)
+
+
 def duration(seconds: float) -> str:
     for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:

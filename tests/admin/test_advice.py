@@ -12,6 +12,7 @@ def document(owned=True, stopping=False, **given):
     return {
         "reasons": [reason._asdict() for reason in judge(facts).reasons],
         "stopping": stopping,
+        "incidents": [],
         "cortex": {"state": facts.phase, "owned": owned},
         "breakers": dict.fromkeys(Feature, State.CLOSED) | dict(facts.breakers),
         "archive": {"reads": facts.archive_reads},
@@ -31,7 +32,7 @@ def document(owned=True, stopping=False, **given):
         ({"said": Sign.DEGRADED}, "Possibly", "No", "Wait"),
         ({"probe_failures": 1}, "Yes", "No", "Wait"),
         ({"breakers": {"memory": State.OPEN}}, "In part", "No", "Wait, or read the log"),
-        ({"journal_error": "disk full"}, "No, the journal is", "New writes are refused", "Free disk space"),
+        ({"journal_error": "disk full"}, "No, it is the journal", "New writes are refused", "Free disk space"),
         ({"damaged_journals": ["x"]}, "No", "Some may be lost", "Look at the damaged journal"),
         ({"lost_snapshots": ["x"]}, "No", "Some may be lost", "Look at the damaged snapshot"),
         ({"rejected": 1}, "No", "Some writes were rejected", "Decide on the rejected writes"),
@@ -50,7 +51,7 @@ def document(owned=True, stopping=False, **given):
     ],
 )
 def test_each_state_answers_the_owners_three_questions(facts, cause, data, action):
-    assert [reply.headline for reply in advise(document(**facts)).values()] == [cause, data, action]
+    assert [reply.headline for reply in advise(document(**facts), 0).values()] == [cause, data, action]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,9 @@ class Patient:
 
     def files(self):
         home = self.daemon.home
-        return {path: (path.lstat().st_mtime_ns, path.lstat().st_mode) for path in (home, *home.rglob("*"))}
+        # A daemon that runs keeps these up to date by itself.
+        paths = {home, *home.rglob("*")} - {self.layout.last_run, self.layout.traffic}
+        return {path: (path.lstat().st_mtime_ns, path.lstat().st_mode) for path in paths}
 
 
 @pytest.fixture

@@ -1,14 +1,16 @@
 """The status document in an owner's terms: is Cortex the cause, is any data at risk, and what is there to do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from cortex_supervisor.cortex.routes import Feature
 from cortex_supervisor.policy.verdict import Phase
-from cortex_supervisor.words import counted
+from cortex_supervisor.words import counted, duration
 
 Level = Literal["good", "warn", "bad"]
 Document = Mapping[str, Any]
+
+RECENT_SECONDS = 86_400
 
 
 class Reply(NamedTuple):
@@ -23,6 +25,7 @@ _MORE_ROOM = (
     "Raise the limits under supervisor.memories, then run `cortex-supervisor reload` and `restart`. Or forget some.",
 )
 ADVICE = {
+    "data_displaced": ("Put the data folder back", "Or run `cortex-supervisor stop`, and start the daemon again."),
     "journal_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
     "cortex_failed": (
         "Mend Cortex, then restart it",
@@ -53,6 +56,7 @@ ADVICE = {
 """For the reasons that may need a person, the most pressing first."""
 
 _RISKS = {
+    "data_displaced": Reply("bad", "Yes", "The daemon's files have been moved or deleted, and new writes are refused."),
     "journal_damaged": Reply(
         "bad", "Some may be lost", "A damaged journal may have held writes that the archive lacks."
     ),
@@ -64,6 +68,10 @@ _RISKS = {
     "writes_rejected": Reply("warn", "Some writes were rejected", "They are kept on disk, but are not in Cortex."),
 }
 
+_REFUSING = {"journal_full", "journal_unwritable", "data_displaced"}
+_WORKING = Reply("good", "No", "Cortex is running and answering.")
+_NOTHING = Reply("good", "Nothing", "If an agent is quiet, look elsewhere.")
+
 _FALLBACKS = {
     Feature.GRAPH: ("empty", "queued"),
     Feature.MEMORY: ("empty", "queued"),
@@ -73,8 +81,18 @@ _FALLBACKS = {
 }
 
 
-def advise(status: Document) -> dict[str, Reply]:
-    return {"cause": _cause(status), "data": _data(status), "action": _action(status)}
+def advise(status: Document, now: float) -> dict[str, Reply]:
+    recent = [incident for incident in reversed(status["incidents"]) if now - incident["at"] < RECENT_SECONDS]
+    loss, outage = _open_loss(recent), _felt_outage(recent)
+    cause, action = _cause(status), _action(status)
+    if outage and cause is _WORKING:
+        cause = Reply("good", "Not now", f"It was, until {duration(now - outage['at'])} ago. {outage['message']}")
+    if loss and action.level == "good":
+        action = Reply("warn", "Get the writes back", "Follow the steps under “Is any data at risk?”.")
+    elif outage and action is _NOTHING:
+        action = Reply("good", "Nothing", "An agent that went wrong in that outage can simply try again.")
+    data = Reply("bad", "Some may be lost", loss["message"]) if loss else _data(status)
+    return {"cause": cause, "data": data, "action": action}
 
 
 def service(status: Document, feature: Feature, *, backlog: bool) -> dict[str, str]:
@@ -94,12 +112,31 @@ def service(status: Document, feature: Feature, *, backlog: bool) -> dict[str, s
         form = "{}" if breaker == "open" else "on trial, or {}"
     else:
         form = "live, after the queue" if backlog else "live"
-    refused = journalled and not _codes(status).isdisjoint(("journal_full", "journal_unwritable"))
+    refused = journalled and not _codes(status).isdisjoint(_REFUSING)
     return {"reads": form.format(reads), "writes": "refused" if refused else form.format(writes)}
 
 
 def _codes(status: Document) -> set[str]:
     return {reason["code"] for reason in status["reasons"]}
+
+
+def _open_loss(latest_first: Sequence[Document]) -> Document | None:
+    """One that neither our own Cortex nor a restore has made good."""
+    for incident in latest_first:
+        if incident["kind"] == "loss":
+            return incident if incident["level"] == "bad" else None
+        if incident["kind"] == "restore" and incident["level"] == "none":
+            break
+    return None
+
+
+def _felt_outage(latest_first: Sequence[Document]) -> Document | None:
+    """The latest that a client can have noticed."""
+    for incident in latest_first:
+        figures = incident.get("figures", {})
+        if figures.get("seconds", 0) >= 1 or any(map(figures.get, ("archive", "stale", "empty", "queued", "failed"))):
+            return incident
+    return None
 
 
 def _cause(status: Document) -> Reply:
@@ -124,13 +161,13 @@ def _cause(status: Document) -> Reply:
         return Reply("warn", "Yes, for now", "Cortex lost data, which is being put back from the archive.")
     if "cortex_degraded" in codes:
         return Reply("warn", "Possibly", "Cortex answers, but says that it is degraded.")
-    if codes & {"journal_full", "journal_unwritable"}:
-        return Reply("warn", "No, the journal is", "Cortex answers reads, but the journal takes no writes.")
+    if codes & _REFUSING:
+        return Reply("warn", "No, it is the journal", "Cortex answers reads, but the journal takes no writes.")
     if "writes_pending" in codes:
         return Reply("warn", "Possibly", "Cortex is catching up on queued writes, so reads may lag.")
     if "check_failing" in codes:
         return Reply("good", "No", "Cortex is running, but a check on something else fails.")
-    return Reply("good", "No", "Cortex is running and answering.")
+    return _WORKING
 
 
 def _data(status: Document) -> Reply:
@@ -153,4 +190,4 @@ def _action(status: Document) -> Reply:
         return Reply("warn", "Start it again if you need it", "The supervisor was asked to stop.")
     if severities:
         return Reply("good", "Wait", "This should pass by itself. If it lasts, see `cortex-supervisor logs`.")
-    return Reply("good", "Nothing", "If an agent is quiet, look elsewhere.")
+    return _NOTHING

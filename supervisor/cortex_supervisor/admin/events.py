@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -14,8 +15,10 @@ from cortex_supervisor.admin.advice import advise, service
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Feature
 from cortex_supervisor.proxy.traffic import LATENCY_BOUNDS, Traffic
+from cortex_supervisor.settings.layers import mayros_dir
 from cortex_supervisor.supervise.phases import View
 from cortex_supervisor.supervise.report import Report
+from cortex_supervisor.words import crash_behind
 
 MOST_SUBSCRIBERS = 16
 BEAT_SECONDS = 1.0
@@ -52,8 +55,9 @@ class Events:
         # With room for any one event, a write never waits for the subscriber, and so cannot hold up a stop.
         transport.set_write_buffer_limits(high=2**30)
         sent_at = time.monotonic()
-        while not (self._view.exited or transport.is_closing()) and time.monotonic() - sent_at < STALL_SECONDS:
-            phase = self._view.phase
+        is_last = False
+        while not (is_last or transport.is_closing()) and time.monotonic() - sent_at < STALL_SECONDS:
+            phase, is_last = self._view.phase, self._view.exited
             if not transport.get_write_buffer_size():
                 document = json.dumps(await self._describe(), separators=(",", ":"))
                 await incoming.writer.write(f"event: status\ndata: {document}\n\n".encode())
@@ -74,9 +78,14 @@ async def describe(report: Report, traffic: Traffic) -> dict[str, Any]:
     triples, memories = bool(journal.triples.ledger.queue), bool(journal.memories.ledger.queue)
     backlogs = {Feature.GRAPH: triples, Feature.EVENTS: triples, Feature.MEMORY: memories}
     counts = traffic.features.values()
+    is_default = report.config in (None, mayros_dir() / "cortex-supervisor.json5")
+    now = time.time()
     return status | {
-        "now": time.time(),
-        "outlook": {question: reply._asdict() for question, reply in advise(status).items()},
+        "now": now,
+        "stopped": report.supervisor.view.exited,
+        "configOption": "" if is_default else shlex.join(["--config", str(report.config)]),
+        "crash": crash_behind(status),
+        "outlook": {question: reply._asdict() for question, reply in advise(status, now).items()},
         "features": {feature: service(status, feature, backlog=backlogs.get(feature, False)) for feature in Feature},
         "traffic": {
             "requests": sum((each.requests for each in counts), Counter[str]()),

@@ -1,14 +1,19 @@
 """Which of our routes there are, and which need the token."""
 
 import hmac
+import re
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 
 from cortex_supervisor.admin import dashboard
 from cortex_supervisor.admin.control import BadRequest, Control
 from cortex_supervisor.admin.events import Events, describe
+from cortex_supervisor.admin.monitor import Monitor
+from cortex_supervisor.admin.traffic_history import DAY
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.journal.commits import JournalError
@@ -23,6 +28,7 @@ _EVENTS = ("GET", "/_supervisor/events")
 
 class Admin:
     def __init__(self, report: Report, traffic: Traffic, control: Control, token: str) -> None:
+        self.monitor = Monitor(report, traffic)
         self._report = report
         self._traffic = traffic
         self._events = Events(report.supervisor.view, partial(describe, report, traffic))
@@ -32,6 +38,7 @@ class Admin:
             ("GET", "/_supervisor/health"): self._health,
             ("GET", "/_supervisor/status"): self._status,
             ("GET", "/_supervisor/metrics"): self._metrics,
+            ("GET", "/_supervisor/traffic"): self._traffic_history,
             ("GET", "/_supervisor/"): _dashboard,
             ("GET", "/_supervisor"): _to_dashboard,
         }
@@ -81,6 +88,12 @@ class Admin:
 
     async def _status(self, request: Request) -> Answer:
         return Answer.of(200, await self._report.status())
+
+    async def _traffic_history(self, request: Request) -> Answer:
+        seconds = dict(parse_qsl(request.target.partition("?")[2])).get("seconds", str(DAY))
+        if not re.fullmatch(r"[0-9]{1,5}", seconds) or not 1 <= int(seconds) <= DAY:
+            return Answer.error(400, "INVALID_INPUT", f"seconds must be a whole number from 1 to {DAY}.")
+        return Answer.of(200, self.monitor.history.report(time.time(), int(seconds)))
 
     async def _metrics(self, request: Request) -> Answer:
         from cortex_supervisor.admin.metrics import exposition  # A daemon that nobody scrapes saves its memory.

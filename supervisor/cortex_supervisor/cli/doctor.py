@@ -11,11 +11,12 @@ from cortex_supervisor.words import counted
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
 
-@click.command(epilog=examples("doctor", "doctor --json"))
+@click.command(epilog=examples("doctor", "doctor --notify", "doctor --json"))
 @config_option
+@click.option("--notify", is_flag=True, help="Also send a trial to each target of supervisor.notify.")
 @json_option
 @click.pass_context
-def doctor(ctx: click.Context, config: Path | None, as_json: bool) -> None:
+def doctor(ctx: click.Context, config: Path | None, notify: bool, as_json: bool) -> None:
     """Find what is wrong, and say how to mend it.
 
     Looks at the settings, the daemon if one runs, the binary, the ports, the lock, the data folder, the snapshot, the
@@ -24,7 +25,7 @@ def doctor(ctx: click.Context, config: Path | None, as_json: bool) -> None:
     """
     from cortex_supervisor.doctor import examine
 
-    findings = [(topic, finding) for topic, found in examine(config).items() for finding in found]
+    findings = [(topic, finding) for topic, found in examine(config, notify=notify).items() for finding in found]
     levels = [finding.level for _, finding in findings]
     faults, warnings = levels.count("fault"), levels.count("warning")
     if as_json:

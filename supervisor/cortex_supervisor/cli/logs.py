@@ -1,18 +1,21 @@
 """`logs`: the daemon's recent events, and Cortex's output among them."""
 
 import json
+import math
 import re
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cortex_supervisor import client
+from cortex_supervisor.cli.archive import TIME
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, printable, say
 from cortex_supervisor.errors import SupervisorError
@@ -20,6 +23,7 @@ from cortex_supervisor.layout import Layout
 
 Entry = dict[str, Any]
 
+_MOST = 10**6
 _LONG_POLL = 20
 _LOOK_AGAIN = 0.25
 _COLOURS = {"warning": "yellow", "error": "red", "critical": "red"}
@@ -27,38 +31,46 @@ _CORTEX_TIME = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z +")
 """Cortex starts its lines with the time, which the entry already shows."""
 
 
-@click.command(epilog=examples("logs", "logs -f", "logs -n 1000 --json"))
+@click.command(epilog=examples("logs", "logs -f", "logs --since 2h", "logs -n 1000 --json"))
 @config_option
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new entries, across restarts of the daemon.")
 @click.option(
-    "-n", "--lines", type=click.IntRange(0, 10**6), default=100, metavar="N", help="Entries to show. Default: 100."
+    "-n",
+    "--lines",
+    type=click.IntRange(0, _MOST),
+    metavar="N",
+    help="Entries to show. Default: 100, or all with --since.",
 )
+@click.option("--since", type=TIME, help="From this time: ISO 8601, or a span back from now such as 90s, 2h or 3d.")
 @json_option
-def logs(config: Path | None, follow: bool, lines: int, as_json: bool) -> None:
-    """Show recent events and Cortex's output.
+def logs(config: Path | None, follow: bool, lines: int | None, since: float | None, as_json: bool) -> None:
+    """Show recent events, slow and failed requests, and Cortex's output.
 
-    With no daemon, shows the end of the log file that a daemon started by ensure has left. With --json, each entry
-    is one object on a line of its own.
+    The daemon keeps its last 1,000 entries. One that ensure started also writes a log file, which is read for --since
+    and when no daemon runs. With --json, each entry is one object on a line of its own.
     """
+    if lines is None:
+        lines = 100 if since is None else _MOST
     with suppress(KeyboardInterrupt):
-        for entry in _entries(client.layout_of(config), lines, follow):
+        for entry in _entries(client.layout_of(config), lines, since, follow):
             click.echo(json.dumps(entry) if as_json else _as_text(entry))
 
 
-def _entries(layout: Layout, lines: int, follow: bool) -> Iterator[Entry]:
+def _entries(layout: Layout, lines: int, since: float | None, follow: bool) -> Iterator[Entry]:
     daemon, seen = None, 0
     try:
         daemon = client.connect(layout)
     except client.NotRunning:
         if layout.log.exists():
             say(f"No daemon is running. This is the end of {layout.log}:", err=True)
-            yield from _tail(layout.log, lines)
+            logged = _read(layout.log) if since is None else _logged_between(layout.log, since, math.inf)
+            yield from deque(logged, maxlen=lines)
         elif not follow:
             raise
     else:
         kept = daemon.get("logs?after=0&wait=0")["entries"]
         seen = kept[-1]["n"] if kept else 0
-        yield from deque(kept, maxlen=lines)
+        yield from deque(kept if since is None else _all_since(since, kept, layout.log), maxlen=lines)
     if follow:
         yield from _follow(layout, daemon, seen)
 
@@ -84,18 +96,47 @@ def _follow(layout: Layout, followed: client.Daemon | None, seen: int) -> Iterat
             yield entry
 
 
-def _tail(file: Path, lines: int) -> Iterator[Entry]:
+def _all_since(since: float, kept: list[Entry], file: Path) -> Iterator[Entry]:
+    oldest = (_time_of(kept[0]) if kept else None) or math.inf
+    earlier = list(_logged_between(file, since, oldest)) if since < oldest else []
+    if since < oldest < math.inf and not earlier:
+        begins = f"{datetime.fromtimestamp(oldest).astimezone():%Y-%m-%d %H:%M:%S}"
+        say(f"What the daemon has kept begins at {begins}. Under systemd, journalctl has anything older.", err=True)
+    return chain(earlier, _between(kept, since, math.inf))
+
+
+def _logged_between(file: Path, since: float, until: float) -> Iterator[Entry]:
+    files = (file.with_name(f"{file.name}{rotated}") for rotated in (".2", ".1", ""))
+    return _between(chain.from_iterable(_read(each) for each in files if each.exists()), since, until)
+
+
+def _between(entries: Iterable[Entry], since: float, until: float) -> Iterator[Entry]:
+    """A line with no time of its own belongs to the entry before it."""
+    at = 0.0
+    for entry in entries:
+        at = _time_of(entry) or at
+        if since <= at < until:
+            yield entry
+
+
+def _time_of(entry: Entry) -> float | None:
+    written = str(entry.get("timestamp") or entry.get("event")).partition(" ")[0]  # The text format begins with it.
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(written).timestamp()
+    return None
+
+
+def _read(file: Path) -> Iterator[Entry]:
     try:
         with file.open(encoding="utf-8", errors="replace") as stream:
-            last = deque(stream, maxlen=lines)
+            for line in stream:
+                try:
+                    entry = json.loads(line)
+                except ValueError:
+                    entry = None  # The text format, or a traceback.
+                yield entry if isinstance(entry, dict) else {"event": line.removesuffix("\n")}
     except OSError as error:
         raise SupervisorError(f"cannot read {file}: {error.strerror}") from None
-    for line in last:
-        try:
-            entry = json.loads(line)
-        except ValueError:
-            entry = None  # The text format, or a traceback.
-        yield entry if isinstance(entry, dict) else {"event": line.removesuffix("\n")}
 
 
 def _as_text(entry: Entry) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from cortex_supervisor import client, drift
+from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
-from cortex_supervisor.words import counted, describe_archive, duration, mebibytes
+from cortex_supervisor.launch import drift
+from cortex_supervisor.words import counted, crash_behind, describe_archive, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
 _INCIDENTS = 5
-_OUTPUT_LINES = 5
 
 
 @click.command(epilog=examples("status", "status --json"))
@@ -32,7 +32,7 @@ def status(config: Path | None, as_json: bool) -> None:
         "status": [document["status"], *(reason["message"] for reason in document["reasons"])],
         "cortex": [", ".join(_cortex(document["cortex"]))],
         "warning": [str(warning)] if (warning := document["cortex"].get("warning")) else [],
-        "last exit": _last_exit(document["cortex"]),
+        "last exit": _last_exit(document),
         "writes": [_writes(document["journal"])],
         "archive": [describe_archive(document["archive"])] if "archive" in document else [],  # 0.1.0 has none.
         "backup": [_backup(backup)] if (backup := document.get("backup")) else [],
@@ -65,11 +65,9 @@ def _cortex(cortex: client.CortexStatus) -> Iterator[str]:
         yield counted(cortex["restarts"], "restart")
 
 
-def _last_exit(cortex: client.CortexStatus) -> list[str]:
-    last = cortex["lastExit"]
-    if not last or cortex["state"] == "running":
-        return []
-    return [last["description"], *(f"| {line}" for line in last["output"][-_OUTPUT_LINES:])]
+def _last_exit(document: client.Status) -> list[str]:
+    last = crash_behind(document)
+    return [last["description"], *(f"| {line}" for line in last["output"])] if last else []
 
 
 def _writes(journal: client.JournalStatus) -> str:
@@ -102,4 +100,4 @@ def _daemon(document: client.Status) -> str:
 def _incident(incident: client.Incident) -> str:
     headline = incident["message"].partition("\n")[0]
     age = f"{duration(time.time() - incident['at'])} ago"
-    return f"{age:10}  {headline}"
+    return f"{age:10}  {headline}" + (f" ({count} times)" if (count := incident.get("count")) else "")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cortex_supervisor import client
 from cortex_supervisor.admin.advice import ADVICE
-from cortex_supervisor.doctor import backups, files, mayros, network, program, stores
+from cortex_supervisor.doctor import backups, files, mayros, network, notifications, program, stores
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
@@ -33,7 +33,7 @@ _ASKED_FOR = "cortex.autoStart has no effect"
 """A note on Mayros's file. Its own examination asks for that very key."""
 
 
-def examine(config: Path | None) -> dict[str, list[Finding]]:
+def examine(config: Path | None, *, notify: bool = False) -> dict[str, list[Finding]]:
     """The findings by topic. Wrong settings end it early, since they say where everything else is."""
     try:
         loaded = load(config)
@@ -55,7 +55,8 @@ def examine(config: Path | None) -> dict[str, list[Finding]]:
     occupants = network.find_occupants(loaded)
     status, report["daemon"] = _examine_daemon(layout)
     installation = Installation(settings, layout, occupants, status)
-    return report | {topic: list(_guarded(each, installation)) for topic, each in _EXAMINATIONS.items()}
+    examinations = _EXAMINATIONS | ({"notify": notifications.send_trial} if notify else {})
+    return report | {topic: list(_guarded(each, installation)) for topic, each in examinations.items()}
 
 
 def _examine_daemon(layout: Layout) -> tuple[client.Status | None, list[Finding]]:

@@ -1,5 +1,6 @@
 """From facts to `healthy`, `degraded` or `unhealthy`, with reasons that say what is wrong and what still works."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from cortex_supervisor.policy.breaker import State
 from cortex_supervisor.policy.liveness import Sign
+from cortex_supervisor.words import duration
 
 
 class Status(StrEnum):
@@ -111,6 +113,9 @@ def _meanwhile(facts: Facts) -> str:
 
 def _cortex(facts: Facts) -> Iterator[Reason]:
     because, meanwhile = f": {facts.why}" if facts.why else "", _meanwhile(facts)
+    if facts.next_start:
+        wait = duration(math.ceil(facts.next_start))
+        because += f"; run `restart`, or wait {wait}" if facts.phase is Phase.FAILED else f"; it starts in {wait}"
     if facts.phase is not Phase.RUNNING:
         if facts.gave_up or facts.phase is Phase.FAILED:
             yield Reason("cortex_failed", f"Cortex cannot be kept running{because}. {meanwhile}", Status.UNHEALTHY)

@@ -272,7 +272,7 @@ class Remote(Section):
 
 class Supervisor(Section):
     upstream_port: Port = 19092
-    """Where Cortex itself listens, always on loopback."""
+    """Where Cortex itself listens, always on loopback. If this is unset and its default is taken, on a free port."""
     spare_port: Port = 19093
     """The proxy's port while a bare Cortex holds `cortex.port`."""
     extra_args: tuple[ExtraArgument, ...] = ()

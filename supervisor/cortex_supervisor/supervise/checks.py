@@ -1,20 +1,13 @@
 """Canaries for what Cortex's clients depend on. Their results go into the verdict and nowhere else."""
 
 import asyncio
-import os
-import signal
-import subprocess
 from collections.abc import Sequence
 
-import aiohttp
-
-from cortex_supervisor.cortex.binary import clean_environment
 from cortex_supervisor.incidents import Incidents
-from cortex_supervisor.ownership.processes import signal_group
 from cortex_supervisor.policy.retry import doubling
 from cortex_supervisor.policy.verdict import CheckResult
 from cortex_supervisor.settings.models import Check
-from cortex_supervisor.upstream.pool import describe
+from cortex_supervisor.supervise import outside
 
 FIRST_RETRY_SECONDS = 0.5
 
@@ -61,47 +54,10 @@ class Checks:
 
 
 async def run_check(check: Check) -> str | None:
-    """What is wrong, or None. It never quotes the URL or a command's output, which may hold credentials."""
-    try:
-        async with asyncio.timeout(check.timeout_ms / 1000):
-            if check.url:
-                return await _get(check.url)
-            if check.command:
-                return await _run(check.command)
-            host, _, port = str(check.tcp).rpartition(":")
-            transport, _ = await asyncio.get_running_loop().create_connection(
-                asyncio.Protocol, host.strip("[]"), int(port)
-            )
-            transport.close()
-            return None
-    except aiohttp.ClientSSLError:
-        return "TLS failed"
-    except aiohttp.ClientConnectorError as error:
-        return describe(error.os_error)
-    except OSError as error:
-        return describe(error)
-    except (aiohttp.ClientError, ValueError) as error:
-        return f"no valid answer ({type(error).__name__})"
-
-
-async def _get(url: str) -> str | None:
-    async with aiohttp.ClientSession() as session, session.get(url) as response:
-        return None if 200 <= response.status < 300 else f"HTTP {response.status}"
-
-
-async def _run(command: Sequence[str]) -> str | None:
-    nothing = subprocess.DEVNULL
-    process = await asyncio.create_subprocess_exec(
-        *command,
-        stdin=nothing,
-        stdout=nothing,
-        stderr=nothing,
-        env=clean_environment(os.environ),
-        start_new_session=True,
-    )
-    try:
-        code = await process.wait()
-    finally:
-        signal_group(process.pid, signal.SIGKILL)
-        await process.wait()
-    return f"exit code {code}" if code else None
+    """What is wrong, or None."""
+    seconds = check.timeout_ms / 1000
+    if check.url:
+        return await outside.failure_of(outside.get(check.url), seconds)
+    if check.command:
+        return await outside.failure_of(outside.run(check.command), seconds)
+    return await outside.failure_of(outside.connect(str(check.tcp)), seconds)

@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -28,6 +29,8 @@ class Report:
     address: Address
     supervisor: Supervisor
     checks: Checks
+    config: Path | None = None
+    """The settings file."""
     ready: bool = False
     stopping: bool = False
     started: float = field(default_factory=time.monotonic)
@@ -40,6 +43,7 @@ class Report:
                 phase=view.phase,
                 why=view.why,
                 exiting=view.exiting,
+                next_start=self.supervisor.lifecycle.next_start,
                 gave_up=self.supervisor.lifecycle.gave_up,
                 blocked=self.supervisor.lifecycle.blocked,
                 said=self.supervisor.runner.liveness.said,

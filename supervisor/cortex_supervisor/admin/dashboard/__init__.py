@@ -10,7 +10,7 @@ from cortex_supervisor.cortex.messages import Answer
 
 @cache
 def page() -> Answer:
-    style, script = _read("style.css"), _read("charts.js") + _read("page.js")
+    style, script = _read("style.css"), "".join(map(_read, ("stream.js", "charts.js", "page.js")))
     html = _read("index.html").replace("/* style */", style).replace("/* script */", script)
     policy = (
         "default-src 'none'",

@@ -1,63 +1,19 @@
-// The daemon sends running totals and keeps no history, so the charts are made of what this page has seen.
+// Charts of the daemon's history of traffic. Bars are stacked, so that no series can hide another.
 
-const SPANS = [60, 120, 300, 600];
 const STROKES = ["first", "second", "third"];
-
-class Samples {
-  points = [];
-  #previous = null;
-
-  add(status) {
-    const before = this.#previous;
-    const seconds = before ? status.uptimeSeconds - before.uptimeSeconds : 0;
-    // An event that a change of state brought forward covers too little time to give a rate.
-    if (before && seconds < 0.5) return;
-    this.#previous = status;
-    if (!before) return;
-
-    const rate = (count) => (count(status.traffic) - count(before.traffic)) / seconds;
-    const latencies = status.traffic.latencies.map((count, index) => count - before.traffic.latencies[index]);
-    const sameChild = status.cortex.cpuSeconds !== null && status.cortex.pid === before.cortex.pid;
-    this.points = this.points.filter((point) => point.at > status.now - SPANS.at(-1));
-    this.points.push({
-      at: status.now,
-      requests: rate((traffic) => sum(Object.values(traffic.requests)) + traffic.refused),
-      fallbacks: rate((traffic) => traffic.requests.fallback ?? 0),
-      errors: rate((traffic) => (traffic.requests.error ?? 0) + traffic.refused),
-      failed: rate((traffic) => sum(Object.values(traffic.attempts)) - (traffic.attempts.answered ?? 0)),
-      mistakes: rate((traffic) => traffic.requests.client_error ?? 0),
-      median: quantile(0.5, latencies, status.traffic.latencyBounds),
-      slowest: quantile(0.99, latencies, status.traffic.latencyBounds),
-      cpu: sameChild ? (status.cortex.cpuSeconds - before.cortex.cpuSeconds) / seconds : null,
-    });
-  }
-
-  // The next event may be another daemon's, whose totals start again.
-  interrupt() {
-    if (this.#previous) this.points.push({ at: this.#previous.now });
-    this.#previous = null;
-  }
-}
 
 function sum(numbers) {
   return numbers.reduce((total, number) => total + number, 0);
 }
 
-// As Prometheus estimates it: evenly within a bucket, and never past the last bound.
-function quantile(share, counts, bounds) {
-  let rank = share * sum(counts);
-  if (!rank) return null;
-  for (const [index, bound] of bounds.entries()) {
-    const lower = bounds[index - 1] ?? 0;
-    if (rank <= counts[index]) return lower + ((bound - lower) * rank) / counts[index];
-    rank -= counts[index];
-  }
-  return bounds.at(-1);
-}
-
 function roundedUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
   return unit * [1, 2, 5, 10].find((step) => step * unit >= value);
+}
+
+function clock(at, withSeconds) {
+  const parts = { hour: "2-digit", minute: "2-digit", second: withSeconds ? "2-digit" : undefined, hourCycle: "h23" };
+  return new Date(at * 1000).toLocaleTimeString([], parts);
 }
 
 function svg(tag, attributes, ...children) {
@@ -67,36 +23,58 @@ function svg(tag, attributes, ...children) {
   return node;
 }
 
-// `series` maps a field of the points to its label. `least` is the lowest that the top of the scale may be.
-function drawChart(card, points, status, { series, format, least }) {
-  const fields = Object.keys(series);
-  const span = SPANS.find((seconds) => seconds >= status.now - (points[0]?.at ?? status.now)) ?? SPANS.at(-1);
-  const top = roundedUp(Math.max(least, ...points.flatMap((point) => fields.map((field) => point[field] ?? 0))));
-  const x = (at) => Math.max(0, 100 - (100 * (status.now - at)) / span).toFixed(2);
-  const line = (field) =>
-    points.map((point, index) => {
-      if (point[field] == null) return "";
-      const place = `${x(point.at)} ${(100 - (100 * point[field]) / top).toFixed(2)}`;
-      return points[index - 1]?.[field] == null ? `M${place}h0` : `L${place}`;
-    });
-  const crashes = status.incidents.filter(({ kind, at }) => kind === "crash" && at > status.now - span);
+function bars({ points, step }, series, x) {
+  const top = roundedUp(Math.max(2, ...points.map((point) => sum(series.map((value) => value(point))))));
+  const paths = series.map(() => "");
+  for (const point of points) {
+    let base = 100;
+    // A bar is never too thin or too low to see: one failure in a busy day matters.
+    const [left, right] = [Math.min(x(point.at), 99.6), x(point.at + step)];
+    for (const [index, value] of series.entries()) {
+      if (!value(point)) continue;
+      const height = Math.max(2, (100 * value(point)) / top);
+      paths[index] += `M${left} ${base.toFixed(1)}v-${height.toFixed(1)}H${Math.max(right, left + 0.4)}V${base.toFixed(1)}z`;
+      base -= height;
+    }
+  }
+  return { paths, scale: whole(top), grid: [0, 50, 100] };
+}
 
-  const heading = card.firstElementChild;
+// The scale is logarithmic, since a usual request takes a thousandth of what a held one does.
+function dots({ points, step }, series, x) {
+  const [bottom, top] = [-4, 1];
+  const y = (seconds) => ((100 * (top - Math.max(bottom, Math.log10(seconds)))) / (top - bottom)).toFixed(1);
+  const path = (value) => points.map((point) => (value(point) == null ? "" : `M${x(point.at + step / 2)} ${y(value(point))}h0`));
+  return { paths: series.map((value) => path(value).join("")), scale: "10 s, and a tenth at each line", grid: [0, 20, 40, 60, 80, 100] };
+}
+
+// The legend tells of the whole span, or of the step that the pointer is on.
+function drawChart(card, traffic, incidents, pointer, { series, draw, overall, format }) {
+  const { from, to, step, points } = traffic;
+  const x = (at) => +Math.min(100, Math.max(0, (100 * (at - from)) / (to - from))).toFixed(2);
+  const { paths, scale, grid } = draw(traffic, Object.values(series), x);
+  const crashes = incidents.filter(({ kind, at }) => kind === "crash" && at > from);
+  const offset = (point) => Math.abs(x(point.at + step / 2) - pointer);
+  const chosen = pointer == null ? null : points.reduce((best, point) => (offset(point) < offset(best) ? point : best), points[0]);
+
   const picture = svg(
     "svg",
-    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": heading.textContent },
-    svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": card.querySelector("h2").textContent },
+    svg("path", { class: "grid", d: grid.map((y) => `M0 ${y}H100`).join("") }),
     svg("path", { class: "crashes", d: crashes.map(({ at }) => `M${x(at)} 0V100`).join("") }),
-    ...fields.map((field, index) => svg("path", { class: STROKES[index], d: line(field).join("") })).reverse(),
+    svg("path", { class: "chosen", d: chosen ? `M${x(chosen.at + step / 2)} 0V100` : "" }),
+    ...paths.map((d, index) => svg("path", { class: `${STROKES[index]} ${draw.name}`, d })).reverse(),
   );
-  const legend = fields.map((field, index) =>
-    element("li", { className: STROKES[index] }, `${series[field]} `, element("b", {}, shown(points.at(-1)?.[field], format))),
-  );
-  const captions = (...texts) => element("div", { className: "axis" }, ...texts.map((text) => element("small", {}, text)));
-  const above = captions(format(top), crashes.length ? "upright lines are crashes" : "");
-  card.replaceChildren(
-    heading,
-    element("ul", { className: "legend" }, ...legend),
-    element("div", { className: "plot" }, above, picture, captions(`${span / 60} min ago`, "now")),
-  );
+  const legend = Object.entries(series).map(([label, value], index) => {
+    const figure = chosen ? value(chosen) : overall.of(points.map(value).filter((each) => each != null));
+    return element("li", { className: `${STROKES[index]} ${draw.name}` }, `${label} `, element("b", {}, shown(figure, format)));
+  });
+  const captions = (...texts) => texts.map((text) => element("small", {}, text));
+  const [above, below] = card.querySelectorAll(".axis");
+  const unit = draw === bars ? (step < 60 ? ` in ${step} s` : " a minute") : "";
+  fill(card.querySelector(".when"), chosen ? `at ${clock(chosen.at, step < 60)}` : overall.name);
+  fill(card.querySelector(".legend"), ...legend);
+  fill(above, ...captions(scale + unit, crashes.length ? "┆ crash" : ""));
+  fill(card.querySelector(".picture"), picture);
+  fill(below, ...captions(...[0, 1, 2, 3].map((quarter) => clock(from + (quarter * (to - from)) / 4)), "now"));
 }

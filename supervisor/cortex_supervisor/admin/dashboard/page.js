@@ -1,12 +1,9 @@
 // Everything from the daemon enters the page as a text node.
 
-const SILENCE_MS = 6000;
-const RECONNECT_MS = 1000;
-
 const VERDICTS = { healthy: "good", degraded: "warn", unhealthy: "bad" };
 const STATES = { running: "good", failed: "bad", absent: "bad" };
 const BREAKERS = { closed: "good", "half-open": "warn", open: "bad" };
-const INCIDENTS = { crash: "bad", detach: "bad", journal: "bad", snapshot: "warn", repair: "warn", recovery: "good" };
+const COMMAND = /^(?:cortex-supervisor )?((?:backup|doctor|ensure|logs|queue|reload|restart|restore|status|stop|update)\b.*)$/;
 
 const byId = (id) => document.getElementById(id);
 const shown = (value, format = String) => (value == null ? "–" : format(value));
@@ -15,11 +12,37 @@ const rough = (number) => number.toLocaleString("en", { maximumFractionDigits: n
 const mebibytes = (bytes) => `${rough(bytes / 2 ** 20)} MiB`;
 const briefly = (seconds) => (seconds < 1 ? `${rough(seconds * 1000)} ms` : `${rough(seconds)} s`);
 
+const IN_ALL = { name: "in all", of: sum };
 const CHARTS = {
-  rate: { series: { requests: "all", fallbacks: "fell back" }, format: rough, least: 1 },
-  errors: { series: { errors: "to clients", failed: "failed attempts", mistakes: "4xx" }, format: rough, least: 1 },
-  latency: { series: { median: "median", slowest: "99th percentile" }, format: briefly, least: 0.001 },
+  rate: {
+    series: {
+      answered: (point) => point.requests - point.fallbacks - point.errors,
+      "fell back": (point) => point.fallbacks,
+      failed: (point) => point.errors,
+    },
+    draw: bars,
+    overall: IN_ALL,
+    format: whole,
+  },
+  errors: {
+    series: {
+      "4xx": (point) => point.clientErrors,
+      "failed attempts": (point) => point.failedAttempts,
+      "to clients": (point) => point.errors,
+    },
+    draw: bars,
+    overall: IN_ALL,
+    format: whole,
+  },
+  latency: {
+    series: { median: (point) => point.p50, "99th percentile": (point) => point.p99 },
+    draw: dots,
+    overall: { name: "at worst", of: (values) => (values.length ? Math.max(...values) : null) },
+    format: briefly,
+  },
 };
+
+const seen = { status: null, traffic: null, askedAt: 0, span: null, pointer: null, cpu: null, measured: null };
 
 function duration(seconds) {
   for (const [unit, length] of [["d", 86400], ["h", 3600], ["min", 60]]) {
@@ -38,8 +61,13 @@ function element(tag, { level, ...properties }, ...children) {
   return node;
 }
 
+// A command is shown whole, so that it can be pasted as it is.
 function withCommands(text) {
-  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  const pasteable = (code) => {
+    const words = COMMAND.exec(code)?.[1];
+    return words ? ["cortex-supervisor", words, seen.status?.configOption].filter(Boolean).join(" ") : code;
+  };
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", {}, pasteable(part)) : part));
 }
 
 // Keeps the nodes that have not changed, so that a selection survives and a screen reader is not told again.
@@ -79,21 +107,32 @@ function figure(name, value, { level, note } = {}) {
   return element("div", {}, element("dt", {}, name), element("dd", { level }, value, element("small", {}, note || "")));
 }
 
-function showCortex(cortex, cpu) {
+// An event that a change of state brought forward covers too little time to give a rate.
+function measureCpu(status) {
+  const before = seen.measured;
+  const sameChild = status.cortex.cpuSeconds !== null && before?.cortex.pid === status.cortex.pid;
+  if (sameChild && status.now - before.now < 0.5) return;
+  seen.cpu = sameChild ? (status.cortex.cpuSeconds - before.cortex.cpuSeconds) / (status.now - before.now) : null;
+  seen.measured = status;
+}
+
+function showCortex({ cortex, crash, reasons }) {
+  const silent = reasons.some(({ code }) => code === "cortex_silent");
   const running = cortex.state === "running";
   const owner = cortex.pid ? `PID ${cortex.pid}` : running && "attached";
   fill(
     byId("cortex"),
-    figure("State", cortex.state, { level: STATES[cortex.state] ?? "warn", note: owner }),
+    figure("State", silent ? "silent" : cortex.state, { level: silent ? "bad" : (STATES[cortex.state] ?? "warn"), note: owner }),
     figure("Version", shown(cortex.version)),
     figure("Uptime", shown(cortex.uptimeSeconds, duration)),
     figure("Memory", shown(cortex.memoryBytes, mebibytes)),
-    figure("CPU", shown(cortex.pid && cpu, (share) => `${rough(share * 100)} %`)),
+    figure("CPU", shown(seen.cpu, (share) => `${rough(share * 100)} %`)),
     figure("Restarts", whole(cortex.restarts)),
   );
-  const exit = running ? null : cortex.lastExit;
-  byId("last-exit").hidden = !exit;
-  if (exit) fill(byId("last-exit"), [`Last exit: ${exit.description}`, ...exit.output.slice(-5)].join("\n"));
+  byId("warning").hidden = !cortex.warning;
+  fill(byId("warning"), cortex.warning ?? "");
+  byId("last-exit").hidden = !crash;
+  fill(byId("last-exit"), crash ? [`Last exit: ${crash.description}`, ...crash.output].join("\n") : "");
 }
 
 function showWrites({ pending, rejected, unsaved, oldestSeconds }) {
@@ -135,35 +174,94 @@ function checkItem({ name, critical, passing, error }) {
   return element("li", { level }, element("b", {}, name), `${critical ? " (critical)" : ""} ${result}`);
 }
 
-function incidentItem({ at, kind, message }, now) {
+function incidentItem({ at, kind, message, level, count, output }, now) {
   const when = new Date(at * 1000);
-  return element(
-    "li",
-    {},
-    element("span", { level: INCIDENTS[kind] ?? "none" }, kind),
-    element("p", {}, ...withCommands(message)),
-    element("time", { dateTime: when.toISOString(), title: when.toLocaleString() }, `${duration(now - at)} ago`),
-  );
+  const text = element("div", {}, element("p", {}, ...withCommands(message), count ? ` (${count} times)` : ""));
+  if (output) {
+    const id = `output-${at}`;
+    const lines = element("pre", {}, output.join("\n"));
+    text.append(element("details", { id, open: byId(id)?.open ?? false }, element("summary", {}, "Its last output"), lines));
+  }
+  const age = element("small", {}, `${duration(now - at)} ago`);
+  const time = element("time", { dateTime: when.toISOString(), title: when.toLocaleString() }, clock(at), age);
+  return element("li", {}, element("span", { level }, kind), text, time);
 }
 
-function show(status, points) {
+function clientRow({ name, requests, fallbacks, errors }) {
+  const trouble = (count) => element("td", { className: count ? "affected" : "" }, whole(count));
+  return element("tr", {}, element("th", { scope: "row" }, name), element("td", {}, whole(requests)), trouble(fallbacks), trouble(errors));
+}
+
+function showTraffic() {
+  const { traffic, status, pointer } = seen;
+  if (!traffic) return;
+  for (const [id, chart] of Object.entries(CHARTS)) drawChart(byId(id), traffic, status.incidents, pointer, chart);
+  const nobody = element("tr", {}, element("td", { className: "quiet", colSpan: 4 }, "No requests in this span."));
+  fill(byId("clients"), ...(traffic.clients.length ? traffic.clients.map(clientRow) : [nobody]));
+}
+
+// Until one is chosen, the span is the shortest that shows the last outage.
+function firstSpan({ incidents, now }) {
+  const last = incidents.findLast(({ figures }) => figures?.seconds >= 1);
+  const age = last ? now - last.at + last.figures.seconds : 0;
+  return [...byId("spans").querySelectorAll("button")].map(({ value }) => +value).find((span) => span > age) ?? 600;
+}
+
+async function fetchTraffic() {
+  const { span } = seen;
+  seen.askedAt = Date.now();
+  for (const button of byId("spans").querySelectorAll("button")) button.ariaPressed = +button.value === span;
+  // If this fails, so does the stream, and the page says so.
+  const traffic = await fetch(`traffic?seconds=${span}`, { signal: AbortSignal.timeout(SILENCE_MS) })
+    .then((answer) => (answer.ok ? answer.json() : null))
+    .catch(() => null);
+  if (traffic && span === seen.span) seen.traffic = traffic;
+  showTraffic();
+}
+
+function prepareCharts() {
+  const point = (pointer) => {
+    seen.pointer = pointer;
+    showTraffic();
+  };
+  for (const id of Object.keys(CHARTS)) {
+    const part = (className, tag = "div") => element(tag, { className });
+    const picture = part("picture");
+    byId(id).append(part("when", "small"), part("legend", "ul"), element("div", { className: "plot" }, part("axis"), picture, part("axis")));
+    picture.onpointerdown = picture.onpointermove = ({ offsetX }) => point((100 * offsetX) / picture.clientWidth);
+    picture.onpointerleave = ({ pointerType }) => pointerType === "mouse" && point(null);
+  }
+  byId("spans").onclick = ({ target }) => {
+    if (!target.value) return;
+    Object.assign(seen, { span: +target.value, pointer: null });
+    fetchTraffic();
+  };
+}
+
+function show(status) {
+  seen.status = status;
+  seen.span ??= firstSpan(status);
+  measureCpu(status);
   const verdict = status.status[0].toUpperCase() + status.status.slice(1);
   const reasons = status.reasons.map(({ message }) => message);
   document.querySelector("main").hidden = false;
   showConnection("good", "live");
   showSummary(VERDICTS[status.status], verdict, reasons.length ? reasons : ["Everything works."], status.outlook);
   fill(byId("daemon"), `${status.version} · ${status.url} · up ${duration(status.uptimeSeconds)}`);
-  showCortex(status.cortex, points.at(-1)?.cpu);
+  showCortex(status);
   showWrites(status.journal);
   showArchive(status.archive);
   showFeatures(status);
   showList("checks", status.checks.map(checkItem), "None. Add them under supervisor.checks.");
   showList("timeline", status.incidents.map((each) => incidentItem(each, status.now)).reverse(), "Nothing has happened.");
-  for (const [id, chart] of Object.entries(CHARTS)) drawChart(byId(id), points, status, chart);
+  const isDue = Date.now() - seen.askedAt > (seen.span <= 600 ? 1500 : 15000);
+  if (status.stopped) showLoss(false);
+  else if (isDue && !document.hidden) fetchTraffic();
 }
 
-function showLoss(turnedAway, lastHeard) {
-  const since = lastHeard ? ` The grey cards are as of ${lastHeard.toLocaleTimeString()}.` : "";
+function showLoss(turnedAway) {
+  const last = seen.status;
+  const since = last ? ` The grey cards are as of ${clock(last.now, true)}.` : "";
   const unknown = { level: "none", headline: "Unknown", detail: "`cortex-supervisor status` can tell." };
   showConnection("bad", "reconnecting");
   fill(byId("daemon"));
@@ -175,40 +273,20 @@ function showLoss(turnedAway, lastHeard) {
     });
     return;
   }
-  showSummary("bad", "Supervisor gone", [`The daemon does not answer. This page reconnects by itself.${since}`], {
-    cause: { level: "bad", headline: "The supervisor is", detail: "Clients cannot reach Cortex through it." },
-    data: { level: "warn", headline: "New writes fail", detail: "Those already acknowledged are on disk." },
+  const stopped = last?.stopped && last.stopping;
+  const verdict = stopped ? ["none", "Supervisor stopped"] : ["bad", "Supervisor gone"];
+  const why = stopped ? "It was stopped cleanly, on request." : "The daemon does not answer.";
+  const kept = last?.outlook.data.level === "good" ? "Those already acknowledged are on disk." : last?.outlook.data.detail;
+  showSummary(...verdict, [`${why} This page reconnects by itself.${since}`], {
+    cause: { level: stopped ? "warn" : "bad", headline: "No, it is the supervisor", detail: "Clients cannot reach Cortex through it." },
+    data: { level: "warn", headline: "New writes fail", detail: kept ?? unknown.detail },
     action: {
-      level: "bad",
+      level: stopped ? "warn" : "bad",
       headline: "Start the supervisor",
       detail: "Run `cortex-supervisor ensure`. If that fails, run `cortex-supervisor doctor`.",
     },
   });
 }
 
-// EventSource neither notices a frozen daemon nor tries again after a refusal, so the page does both.
-function watch(samples, lastHeard) {
-  const source = new EventSource("events");
-  let silence = setTimeout(lose, SILENCE_MS);
-
-  function lose() {
-    const turnedAway = source.readyState === EventSource.CLOSED;
-    clearTimeout(silence);
-    source.close();
-    samples.interrupt();
-    showLoss(turnedAway, lastHeard);
-    setTimeout(watch, RECONNECT_MS, samples, lastHeard);
-  }
-
-  source.addEventListener("error", lose);
-  source.addEventListener("status", (event) => {
-    clearTimeout(silence);
-    silence = setTimeout(lose, SILENCE_MS);
-    lastHeard = new Date();
-    const status = JSON.parse(event.data);
-    samples.add(status);
-    show(status, samples.points);
-  });
-}
-
-watch(new Samples(), null);
+prepareCharts();
+watch(show, showLoss);

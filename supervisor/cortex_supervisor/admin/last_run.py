@@ -1,0 +1,39 @@
+"""What one daemon leaves for the next: whether it was stopped, and the trouble that had not ended."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, ValidationError
+
+from cortex_supervisor.files import read_record, write_record
+
+
+class Run(BaseModel):
+    stopped: bool = False
+    told: list[str] = []
+    """As in `policy.alarm`."""
+    outage_began: NonNegativeFloat | None = None
+    outage_counts: dict[str, NonNegativeInt] = {}
+
+
+class LastRun:
+    """The file's time of change is when its daemon was last seen."""
+
+    def __init__(self, path: Path) -> None:
+        self.found: Run | None = None
+        self.seen_at = time.time()
+        self._path = path
+        self._written: Run | None = None
+        with suppress(OSError, ValidationError):
+            self.found, self.seen_at = Run.model_validate(read_record(path)), path.stat().st_mtime
+
+    def keep(self, run: Run) -> None:
+        written, self._written = self._written, None
+        with suppress(OSError):  # A full disk is reported by the journal.
+            if run == written:
+                os.utime(self._path)
+            else:
+                write_record(self._path, run.model_dump(), durable=run.stopped)
+            self._written = run

@@ -1,0 +1,128 @@
+"""What the owner is told, and when: each trouble once, its end once, and nothing that passed unnoticed."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cortex_supervisor.policy.clock import Clock
+from cortex_supervisor.policy.verdict import Reason, Status, Verdict
+
+LASTING_SECONDS = 30.0
+"""Of `degraded`, in one piece or in several."""
+FORGET_SECONDS = 60.0
+"""A trouble that stays away this long starts from nothing when it returns."""
+FIRST_CALM_SECONDS = 5.0
+LONGEST_CALM_SECONDS = 900.0
+FIRST_GAP_SECONDS = 60.0
+LONGEST_GAP_SECONDS = 3600.0
+RELAPSE_SECONDS = 3600.0
+
+_MOST_REASONS = 3
+_PARTS_OF_AN_OUTAGE = ("cortex_", "writes_pending", "breaker_open", "archive_repairing")
+_LEFT_BY = {
+    "backup": "backup_failing",
+    "journal": "journal_damaged",
+    "snapshot": "snapshot_damaged",
+}
+"""The reason that follows each kind of event, and needs no message of its own."""
+
+
+class Notice(NamedTuple):
+    kind: str
+    message: str
+
+
+@dataclass
+class _Events:
+    """Of one kind."""
+
+    gap: float = FIRST_GAP_SECONDS
+    told_at: float = -math.inf
+    untold: int = 0
+    latest: list[str] = field(default_factory=list)
+
+
+class Alarm:
+    def __init__(self, clock: Clock, told: Iterable[str] = ()) -> None:
+        self.told = frozenset(told)
+        """The troubles that the owner believes to be present."""
+        self._clock = clock
+        self._present: frozenset[str] = frozenset()
+        self._observed = self._changed = clock()
+        self._lasted: defaultdict[str, float] = defaultdict(float)
+        self._last_seen: dict[str, float] = {}
+        self._calm = FIRST_CALM_SECONDS
+        self._relieved = -math.inf
+        self._recovery = ""
+        self._events: dict[str, _Events] = {}
+
+    def event(self, kind: str, message: str) -> None:
+        """Something that is over as soon as it happens, such as a repair."""
+        events = self._events.setdefault(kind, _Events())
+        events.untold += 1
+        events.latest = [*events.latest, message][-_MOST_REASONS:]
+
+    def recovered(self, message: str, *, noticed: bool) -> None:
+        """An outage has ended. `noticed` is whether a client got an empty answer or an error."""
+        if any(trouble.startswith("outage") for trouble in self.told):
+            self._recovery = message
+        elif noticed:
+            self.event("recovery", message)
+
+    def observe(self, verdict: Verdict) -> list[Notice]:
+        """Call it about once a second."""
+        now = self._clock()
+        self._account(frozenset(trouble for reason in verdict.reasons for trouble in _troubles(reason)), now)
+        return [*self._due_events(now), *self._news(verdict, now)]
+
+    def _account(self, present: frozenset[str], now: float) -> None:
+        for trouble in self._present:
+            self._lasted[trouble] += now - self._observed
+            self._last_seen[trouble] = now
+        for trouble in [each for each, seen in self._last_seen.items() if now - seen > FORGET_SECONDS]:
+            del self._lasted[trouble], self._last_seen[trouble]
+        if present != self._present:
+            self._present, self._changed = present, now
+        self._observed = now
+
+    def _news(self, verdict: Verdict, now: float) -> Iterator[Notice]:
+        present = self._present
+        reasons = " ".join(reason.message for reason in verdict.reasons[:_MOST_REASONS])
+        if any(new.endswith("!") or self._lasted[new] >= LASTING_SECONDS for new in present - self.told):
+            self.told |= present
+            self._recovery = ""
+            yield Notice(verdict.status, reasons)
+            return
+        # Each relapse makes the next good news wait longer, so that what flaps stays one trouble.
+        calm = self._calm if now - self._relieved < RELAPSE_SECONDS else FIRST_CALM_SECONDS
+        if present < self.told and now - self._changed >= max(calm, LASTING_SECONDS if present else 0):
+            news = f"Better, but not well yet. {reasons}" if present else "Everything works again."
+            yield Notice(verdict.status, f"{news} {self._recovery}".rstrip())
+            self.told, self._recovery = present, ""
+            self._calm, self._relieved = min(4 * calm, LONGEST_CALM_SECONDS), now
+            self._lasted.clear()
+            self._last_seen.clear()
+
+    def _due_events(self, now: float) -> Iterator[Notice]:
+        for kind, events in self._events.items():
+            if events.untold and (since := now - events.told_at) >= events.gap:
+                earlier = events.untold - len(events.latest)
+                more = [f"{earlier:,} more like this came before."] if earlier else []
+                yield Notice(kind, " ".join([*events.latest, *more]))
+                gap = (
+                    min(4 * events.gap, LONGEST_GAP_SECONDS)
+                    if since < events.gap + RELAPSE_SECONDS
+                    else FIRST_GAP_SECONDS
+                )
+                self._events[kind] = _Events(gap, now)
+                self.told |= self._present & {_LEFT_BY.get(kind)}
+
+
+def _troubles(reason: Reason) -> Iterator[str]:
+    """An outage is one trouble, however its reasons change. A grave trouble counts a second time, with a `!`."""
+    trouble = "outage" if reason.code.startswith(_PARTS_OF_AN_OUTAGE) else reason.code
+    yield trouble
+    if reason.severity is Status.UNHEALTHY and reason.code != "check_pending":  # Every start has that for a moment.
+        yield f"{trouble}!"
