@@ -48,7 +48,7 @@ def test_every_kind_of_write_and_delete_outlives_kills_of_cortex_and_of_both(dae
         ledger.write(f"round{number}")
         fault(daemon)
         ledger.check()
-    assert daemon.incidents("recovery")[0].startswith("Recovered: resent")
+    daemon.wait_for(lambda _: any(": resent " in message for message in daemon.incidents("recovery")), "a recovery")
     assert daemon.status()["status"] == "healthy"
 
 

@@ -29,7 +29,6 @@ from cortex_supervisor.sqlite import open_file
 from cortex_supervisor.upstream.breakers import Breakers
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.pool import Pool
-from cortex_supervisor.words import counted
 
 log = structlog.get_logger()
 
@@ -64,7 +63,6 @@ class Journal:
         self._replayers = [Replayer(queue, serving, breakers, aliases, current) for queue in self.queues]
         self._serving = serving
         self._breakers = breakers
-        self._incidents = incidents
         self.caught_up_with: Pool | None = None
         """The latest Cortex that has been sent all that was queued when it came up, and all that it had lost."""
         self.recovered = Counter[str]()
@@ -131,7 +129,7 @@ class Journal:
     async def _serve(self, pool: Pool, keeper: Keeper) -> None:
         resent: list[int] = []
         async with asyncio.TaskGroup() as tasks:
-            upkeep = [tasks.create_task(self._report_recovery(pool, self.pending - self.triples.to_resend, resent))]
+            upkeep = [tasks.create_task(self._note_catching_up(pool, self.pending - self.triples.to_resend, resent))]
             for queue, replayer in zip(self.queues, self._replayers, strict=True):
                 upkeep.append(tasks.create_task(self._keep_up(queue, pool, keeper, resent)))
                 tasks.create_task(replayer.run(pool))
@@ -162,7 +160,7 @@ class Journal:
             tasks.create_task(queue.tend(pool))
             await keeper.tend(queue.store, pool)
 
-    async def _report_recovery(self, pool: Pool, queued: int, resent: list[int]) -> None:
+    async def _note_catching_up(self, pool: Pool, queued: int, resent: list[int]) -> None:
         place, rejected = self.database.next_seq, self.rejected
         await self._changes.until(
             lambda: all(queue.has_delivered(max(place, queue.last_resent + 1)) for queue in self.queues)
@@ -170,9 +168,3 @@ class Journal:
         self.recovered.update(resent=sum(resent), delivered=max(0, queued), refused=max(0, self.rejected - rejected))
         self.caught_up_with = pool
         self._changes.notify()
-        done = [f"resent {counted(sum(resent), 'write')}"] if any(resent) else []
-        done += [f"delivered {counted(queued, 'write')} from the queue"] if queued > 0 else []
-        if done:
-            refused = self.rejected - rejected
-            but = f", of which Cortex refused {refused:,}" if refused > 0 else ""
-            self._incidents.record("recovery", f"Recovered: {' and '.join(done)}{but}.", bad=refused > 0)
