@@ -157,3 +157,11 @@ def test_a_plugin_that_looks_for_cortex_elsewhere_is_a_fault(patient):
 def test_nothing_is_concluded_from_a_mayros_file_that_cannot_be_read(patient):
     assert mayros_faults(patient, "{ plugins: ") == {}
     assert "mayros.json" in patient.examine()["mayros_unreadable"].message
+
+
+def test_a_daemon_of_another_version_is_named_with_the_way_to_change_over(patient, monkeypatch):
+    patient.daemon.install()
+    patient.daemon.start().wait_for(lambda status: status["status"] == "healthy")
+    monkeypatch.setattr("cortex_supervisor.launch.drift.__version__", "7.0")
+    found = patient.examine()["daemon_version"]
+    assert "version 7.0 is installed" in found.message and "restart --daemon" in found.mend

@@ -295,3 +295,17 @@ def test_a_refusal_says_why_and_writes_nothing(arguments, code, message, home):
 def test_an_interpreter_that_systemd_would_refuse_is_refused_now(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/home/o'clock/bin/python")
     assert "has a quote" in install("--user", code=1).stderr
+
+
+def test_a_variable_in_the_data_folders_variable_is_expanded_for_the_unit(home, monkeypatch):
+    monkeypatch.setenv("CORTEX_SUPERVISOR_CORTEX__DATA_DIR", "$HOME/graph")
+    install("--user")
+    assert values(user_unit(), "X-DataDir") == [f"{home}/graph"]
+    assert f"CORTEX_SUPERVISOR_CORTEX__DATA_DIR={home}/graph" in values(user_unit(), "Environment")
+
+
+def test_the_system_unit_may_write_scheduled_backups(home, tmp_path):
+    (folder := tmp_path / "backups").mkdir()
+    (home / "settings.json5").write_text(json.dumps({"supervisor": {"backup": {"folder": str(folder)}}}))
+    install("--run-as", ME, "--config", "settings.json5")
+    assert f"-{folder}" in values(system_unit(), "ReadWritePaths")

@@ -334,3 +334,16 @@ def test_the_lines_that_the_example_file_comments_out_are_valid(file):
     assert loaded.origins["cortex.p2p.port"] == str(file)
     assert loaded.settings.cortex == defaults.cortex
     assert len(loaded.settings.supervisor.checks) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("{cortex: {p2p: {enabled: true, mdns: true}}}", "cortex.p2p.mdns does nothing"),
+        ("{supervisor: {extraArgs: ['--cluster']}}", "with --cluster, Cortex does not replicate"),
+    ],
+)
+def test_what_cortex_ignores_or_botches_is_warned_of(file, text, said):
+    file.write_text(text)
+    [note] = load().notes
+    assert note.startswith(str(file)) and said in note

@@ -67,3 +67,10 @@ def test_bad_settings_exit_78_naming_the_file_and_the_place(make_daemon):
         assert str(daemon.config) in result.stderr
         assert named in result.stderr
     assert daemon.trace == []
+
+
+def test_a_peer_that_is_given_by_name_reaches_cortex_as_an_address(make_daemon):
+    p2p = {"enabled": True, "manualPeers": ["localhost:1111", "[::1]:2222"]}
+    daemon = make_daemon(cortex={"p2p": p2p}).start()
+    arguments = daemon.upstream.get("/_standin/process").json["argv"]
+    assert arguments[-4:] == ["--p2p-peer", "127.0.0.1:1111", "--p2p-peer", "[::1]:2222"]

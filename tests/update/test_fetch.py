@@ -19,6 +19,7 @@ from cortex_supervisor.update.fetch import asset_name, fetch, fetch_latest
 
 BINARY = b"\x7fELF" + random.Random(1).randbytes(20_000)
 LIMIT = 100_000
+SECONDARY_LIMIT = {"X-RateLimit-Remaining": 9, "Retry-After": 45}
 
 
 def sha(data):
@@ -206,6 +207,11 @@ def test_a_download_follows_redirects_and_reports_progress(server, destination, 
         (answer(b"", "404 Not Found"), "answered 404; check the address"),
         (answer(b"", "503 Busy"), "answered 503; try again later"),
         (answer(b"", "403 Forbidden", {"X-RateLimit-Remaining": 0}), "rate limit"),
+        (
+            answer(b"", "403 Forbidden", SECONDARY_LIMIT),
+            "secondary rate limit has been reached, so try again in 45 s",
+        ),
+        (answer(b"", "429 Too Many Requests", {"Retry-After": 45}), "used up, so try again in 45 s"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

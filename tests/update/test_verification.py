@@ -107,3 +107,15 @@ def test_a_file_swapped_under_a_running_or_stopped_cortex_is_verified_like_any_u
     assert version(daemon.start()) == "1.0.0"
     assert "3.0.0 came up with 0 triples" in daemon.incidents("update")[-1]
     assert_holds(daemon, "seed", "later")
+
+
+@pytest.mark.slow
+def test_a_rollback_leaves_a_linked_binary_and_a_linked_database_as_links(make_daemon, candidate, tmp_path):
+    daemon, elsewhere = make_daemon(program := candidate("0.9.1")), tmp_path / "another disk"
+    elsewhere.mkdir()
+    daemon.layout.create()
+    daemon.layout.database.symlink_to(elsewhere)
+    seed(daemon.start())
+    assert "rolled back" in failure(daemon, candidate(forget="triples"))
+    assert (daemon.binary.readlink(), daemon.layout.database.readlink()) == (program, elsewhere)
+    assert_holds(daemon, "seed")
