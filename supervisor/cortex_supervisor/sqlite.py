@@ -12,6 +12,7 @@ from cortex_supervisor.files import identity, newer_format, stamped, sync
 ANY_OF = "(SELECT value FROM json_each(?))"
 """For `IN`, with one argument made by `listing`."""
 
+_BUSY_SECONDS = 5.0  # Litestream takes the write lock for a moment at each checkpoint, and asks for this much.
 _LOG_HEADER_BYTES = 32
 _LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 
@@ -114,7 +115,7 @@ def _open(path: Path, formats: Sequence[str], set_aside: Path, *, alone: bool = 
     if has_unusable_log(path):
         raise _Damaged(put_aside(path, set_aside))
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, factory=Connection)
+    database = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, factory=Connection)
     try:
         if alone:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")

@@ -32,6 +32,12 @@ def test_every_command_takes_config_and_has_examples_that_parse(invoke, path, co
         command.make_context(path[-1], example[len(path) + 1 :])
 
 
+@pytest.mark.parametrize("words", [(), ("restore",), ("history", "purge")])
+def test_help_works_as_a_command(invoke, words):
+    result = invoke("help", *words)
+    assert (result.exit_code, result.stdout) == (0, invoke(*words, "--help").stdout)
+
+
 def test_version_names_the_program(invoke):
     assert invoke("--version").stdout == f"cortex-supervisor {cortex_supervisor.__version__}\n"
 
@@ -46,6 +52,15 @@ def test_version_names_the_program(invoke):
         ("--config x status", 2, "options go after the command: status --config"),
         ("ensure --timeout nan", 2, "expected 0 to"),
         ("stauts", 2, "Did you mean status?"),
+        ("help stauts", 2, "Did you mean status?"),
+        ("restore", 2, "say what to go back to"),
+        ("restore --to yesterday", 2, "expected a time such as"),
+        ("restore --to 2999-01-01", 2, "is in the future"),
+        ("restore backup.gz --client agent", 2, "cannot go with FILE"),
+        ("import -", 2, "add --yes or --dry-run"),
+        ("history --since 1h --until 2h", 2, "--since is later than --until"),
+        ("history --client agent purge", 2, "takes no filter"),
+        ("history", 1, "there is no data folder"),
         ("start", 2, "Did you mean ensure or run?"),
         ("exec", 2, "Missing argument"),
         ("exec -- ''", 2, "name is empty"),

@@ -45,15 +45,11 @@ class Control:
         return Answer.of(200, {"changed": reload.changed, **later})
 
     async def update(self, request: Request) -> Answer:
-        candidate = _document(request).get("candidate")
-        if not isinstance(candidate, str) or not candidate.startswith("/") or "\0" in candidate:
-            raise BadRequest('expected {"candidate": the absolute path of a binary}.')
+        candidate = _absolute_path(request, "candidate", "a binary")
         return Answer.of(200, (await self.supervisor.lifecycle.update(Path(candidate))).document())
 
     async def handover(self, request: Request) -> Answer:
-        python = _document(request).get("python")
-        if not isinstance(python, str) or not python.startswith("/"):
-            raise BadRequest('expected {"python": the absolute path of the interpreter that is to take over}.')
+        python = _absolute_path(request, "python", "the interpreter that is to take over")
         return Answer.of(202, await self.hand_over(python))
 
     async def logs(self, request: Request) -> Answer:
@@ -103,6 +99,13 @@ def _document(request: Request) -> Mapping[str, Any]:
     if not isinstance(document, dict):
         raise BadRequest("expected a JSON object as the body.")
     return document
+
+
+def _absolute_path(request: Request, name: str, of: str) -> str:
+    path = _document(request).get(name)
+    if not isinstance(path, str) or not path.startswith("/") or "\0" in path:
+        raise BadRequest(f'expected {{"{name}": the absolute path of {of}}}.')
+    return path
 
 
 def _number(request: Request, name: str, default: float) -> float:

@@ -1,5 +1,6 @@
 """A backup: a copy of the archive, in gzip. SQLite has no checksum that would show a changed byte, and gzip has."""
 
+import errno
 import gzip
 import shutil
 import sqlite3
@@ -10,7 +11,7 @@ from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.database import FORMATS
+from cortex_supervisor.archive.database import FORMATS, read_facts
 from cortex_supervisor.backup.records import Records, reading
 from cortex_supervisor.backup.scratch import scratch
 from cortex_supervisor.errors import SupervisorError
@@ -18,8 +19,8 @@ from cortex_supervisor.files import replacing
 from cortex_supervisor.layout import Layout
 
 GZIP_FAULTS = (EOFError, gzip.BadGzipFile, zlib.error)
+SQLITE_MAGIC = b"SQLite format 3\0"
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
 _CHUNK = 1024 * 1024
 
 Progress = Callable[[int, int], None]
@@ -68,7 +69,9 @@ def opened(path: Path, folder: Path) -> Iterator[Records]:
     copy = folder / "backup.sqlite"
     try:
         with path.open("rb") as stream, unzipped(stream) as source, copy.open("wb") as target:
-            if (magic := source.read(len(_SQLITE_MAGIC))) != _SQLITE_MAGIC:
+            if not (magic := source.read(len(SQLITE_MAGIC))):
+                raise _Unusable("it is empty")
+            if magic != SQLITE_MAGIC:
                 raise _Unusable("it is not a backup or a copy of the archive. If it is an export, use `import`")
             target.write(magic)
             shutil.copyfileobj(source, target)
@@ -78,8 +81,11 @@ def opened(path: Path, folder: Path) -> Iterator[Records]:
             shutil.copyfile(log, sqlite.log_of(copy))
     except GZIP_FAULTS as error:
         raise _refusal(path, f"it is cut short or damaged ({error})") from error
-    except (_Unusable, OSError) as error:
-        raise _refusal(path, getattr(error, "strerror", error)) from error
+    except OSError as error:
+        where = f" in {folder.parent}, where it is unpacked" if error.errno == errno.ENOSPC else ""
+        raise _refusal(path, f"{error.strerror}{where}") from error
+    except _Unusable as error:
+        raise _refusal(path, error) from error
     try:
         with _checked(copy) as records:
             yield records
@@ -97,14 +103,17 @@ def _checked(copy: Path) -> Iterator[Records]:
         with closing(sqlite3.connect(copy)) as database:
             database.execute("PRAGMA journal_mode = DELETE")  # Folds its log in.
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-            if "facts" in tables and (version := sqlite.version_of(database)) > len(FORMATS):
+            version = sqlite.version_of(database)
+            if "facts" in tables and version > len(FORMATS):
                 raise _Unusable(f"a newer cortex-supervisor wrote it (format {version}), so use that release")
             if not tables >= {"facts", "entries", "pending", "history_begins"}:
                 raise _Unusable("it is a database, but not a copy of the archive")
             (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok" or copy.stat().st_size < sqlite.size_of(database):
                 raise _Unusable("it is cut short or damaged")
-    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            read_facts(database)
+            database.executescript("".join(FORMATS[version:]))
+    except (sqlite3.DatabaseError, ValueError) as error:
         raise _Unusable(f"it is cut short or damaged ({error})") from error
     with reading(copy) as records:
         if not records.is_filled:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from io import BufferedReader, TextIOWrapper
 from typing import Any, NamedTuple, TextIO
 
-from cortex_supervisor.backup.file import GZIP_FAULTS, unzipped
+from cortex_supervisor.backup.file import GZIP_FAULTS, SQLITE_MAGIC, unzipped
 
 LONGEST_ITEM = 8 * 1024 * 1024
 """Characters. Cortex takes 1 MiB, which escapes can make six times as long."""
 
-_LISTS = ("triples", "matches")
-_LIST_START = re.compile(rf'\[|\{{\s*"(?:{"|".join(_LISTS)})"\s*:\s*\[')
+# A listing's counts come first if a tool has sorted its keys.
+_LIST_START = re.compile(r'\[|\{\s*(?:"\w+"\s*:\s*\d+\s*,\s*)*"(?:triples|matches)"\s*:\s*\[')
 _SPACE = re.compile(r"[ \t\n\ufeff]*")  # Files that have been joined have a byte order mark each.
 _DECODER = json.JSONDecoder()
 
@@ -29,6 +29,8 @@ class Item(NamedTuple):
 def read_items(stream: BufferedReader) -> Iterator[Item]:
     try:
         source: Any = unzipped(stream)
+        if source.peek(len(SQLITE_MAGIC)).startswith(SQLITE_MAGIC):
+            raise BadInput("it is a database. If it is a backup, use `restore`")
         # A byte that is not text is kept, so that the line which has it can be named.
         text = TextIOWrapper(source, json.detect_encoding(source.peek(4)), errors="surrogateescape")
         yield from _Reader(text).items()
@@ -53,13 +55,8 @@ class _Reader:
                 yield from self._list()
                 if start[0] != "[":
                     self._rest_of_object()
-                continue
-            value, where = self._item(f"line {self._line}")
-            lists = [value[name] for name in _LISTS if isinstance(value, dict) and isinstance(value.get(name), list)]
-            if lists:
-                yield from (Item(each, f"{where}, item {number}") for number, each in enumerate(lists[0], 1))
             else:
-                yield Item(value, where)
+                yield self._item(f"line {self._line}")
 
     def _list(self) -> Iterator[Item]:
         number = 0
@@ -98,7 +95,8 @@ class _Reader:
         return BadInput(f"line {self._line}: " + (f"expected {what}" if self._peek() else "the file is cut short"))
 
     def _take(self, character: str) -> bool:
-        self._at += (is_next := self._peek() == character)
+        if is_next := self._peek() == character:
+            self._at += 1
         return is_next
 
     def _peek(self) -> str:

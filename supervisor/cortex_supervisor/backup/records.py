@@ -1,11 +1,13 @@
 """Reads the archive, or a copy of it, on a connection of its own, so that the daemon is never kept waiting."""
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from cortex_supervisor import sqlite
 from cortex_supervisor.archive.changes import as_json
 from cortex_supervisor.archive.database import read_facts
 from cortex_supervisor.backup.spans import Span, key_of
@@ -13,6 +15,8 @@ from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import bare
 from cortex_supervisor.errors import SupervisorError
 
+_FIRST_PENDING = 1 << 62
+_PAGE_EVENTS = 200
 _NEXT_DELETE = "SELECT rowid FROM pending WHERE id = {0}.id AND +store = {0}.store AND content IS NULL AND {1}"
 # The entries as they will be once the pending changes have been applied. `place` keeps their order.
 _SPANS = f"""
@@ -23,7 +27,7 @@ _SPANS = f"""
     LEFT JOIN pending AS d ON d.rowid = ({_NEXT_DELETE.format("e", "e.ended IS NULL")} ORDER BY seq)
     WHERE e.content IS NOT NULL
     UNION ALL
-    SELECT (1 << 62) + p.seq, p.store, p.id, p.subject, p.predicate, p.content, p.at, p.client,
+    SELECT {_FIRST_PENDING} + p.seq, p.store, p.id, p.subject, p.predicate, p.content, p.at, p.client,
         max(p.at, d.at), d.client
     FROM pending AS p
     LEFT JOIN pending AS d ON d.rowid = ({_NEXT_DELETE.format("p", "seq > p.seq")} ORDER BY seq)
@@ -33,10 +37,16 @@ _SPANS = f"""
     )
 """
 _COLUMNS = ", ".join(Span._fields)
-_EVENTS = """
-    SELECT {at} AS at, '{action}' AS action, {at}_by AS client, place, store, id, subject, predicate, content FROM spans
-    WHERE {at} BETWEEN :since AND :until AND (:client IS NULL OR {at}_by = :client)
+# Sorting a long history is quicker without the entries, so only those that are about to move are copied.
+_EVENTS = f"""
+    SELECT {{at}} AS at, '{{action}}' AS action, {{at}}_by AS client, place,
+        iif(place < {_FIRST_PENDING}, NULL, json_array(store, id, subject, predicate, content)) AS copied
+    FROM spans WHERE {{at}} BETWEEN :since AND :until AND (:client IS NULL OR {{at}}_by = :client)
     AND (:subject IS NULL OR subject IN (:subject, :bare))
+"""
+_PAGE_OF_EVENTS = """
+    SELECT at, action, client, copied, store, id, subject, predicate, content
+    FROM shown LEFT JOIN entries ON n = place WHERE shown.rowid BETWEEN ? AND ? ORDER BY shown.rowid
 """
 
 Keyed = Iterator[tuple[str, Span]]
@@ -50,15 +60,25 @@ class Event(NamedTuple):
     span: Span
 
 
+class Events(NamedTuple):
+    total: int
+    longest_client: int
+    newest_first: Iterator[Event]
+
+
 @contextmanager
 def reading(path: Path) -> Iterator["Records"]:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)) as opened:
             yield Records(opened)
     except sqlite3.Error as error:
-        raise SupervisorError(
-            f"cannot work on {path}: {error}. Check the free space there and in the temporary folder."
-        ) from error
+        if sqlite.is_corruption(error):
+            hint = "It is damaged; the next start sets it aside and fills a new one"
+        elif getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_IOERR_SHM")):
+            hint = "Its file system may not let two programs share it; if so, put the data folder on a local disk"
+        else:
+            hint = "Check the free space there and in the temporary folder"
+        raise SupervisorError(f"cannot work on {path}: {error}. {hint}.") from error
 
 
 class Records:
@@ -93,26 +113,30 @@ class Records:
         sql = "SELECT began_by FROM spans WHERE began > :at UNION SELECT ended_by FROM spans WHERE ended > :at"
         return [name for (name,) in self._connection.execute(sql, {"at": at}) if name is not None]
 
-    def events(
-        self, since: float, until: float, subject: str | None, client: str | None
-    ) -> tuple[int, Iterator[Event]]:
-        """The length of the longest client's name, and the events, newest first."""
+    def events(self, since: float, until: float, subject: str | None, client: str | None) -> Events:
+        """It gives up this moment: a pager may stay open for days, and would keep the archive's log from emptying."""
         halves = _EVENTS.format(at="began", action="stored"), _EVENTS.format(at="ended", action="deleted")
         names = {"subject": subject and as_json(subject), "bare": subject and as_json(bare(subject))}
         self._connection.execute(
             f"CREATE TEMP TABLE shown AS {' UNION ALL '.join(halves)} ORDER BY at DESC, place DESC, action",
             {"since": since, "until": until, "client": client, **names},
         )
-        # A pager may stay open for days, and the archive's log cannot be emptied while somebody reads it.
         self._connection.execute("COMMIT")
-        (width,) = self._connection.execute("SELECT coalesce(max(length(client)), 0) FROM shown").fetchone()
-        rows = self._connection.execute("SELECT * FROM shown ORDER BY rowid")
-        return width, (Event(at, action, by, Span(*parts)) for at, action, by, _, *parts in rows)
+        sql = "SELECT count(*), coalesce(max(length(client)), 0) FROM shown"
+        total, longest_client = self._connection.execute(sql).fetchone()
+        return Events(total, longest_client, self._events(total))
 
     def copy_to(self, path: Path) -> None:
         """As of a later moment. Free pages are left behind, and with them the remains of what was erased."""
         self._connection.execute("COMMIT")
         self._connection.execute("VACUUM INTO ?", [str(path)])
+
+    def _events(self, total: int) -> Iterator[Event]:
+        for first in range(1, total + 1, _PAGE_EVENTS):
+            page = self._connection.execute(_PAGE_OF_EVENTS, [first, first + _PAGE_EVENTS - 1]).fetchall()
+            for at, action, client, copied, *parts in page:
+                if copied or parts[-1] is not None:  # Or it has been erased meanwhile.
+                    yield Event(at, action, client, Span(*(json.loads(copied) if copied else parts)))
 
     def _keyed(self, condition: str, at: float) -> Keyed:
         key = "iif(store = 'triples', id, key_of(store, id, subject, content))"

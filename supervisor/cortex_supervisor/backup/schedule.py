@@ -1,6 +1,7 @@
 """Makes and rotates backups by itself. The folder is the only record of them, so it is right after any restart."""
 
 import asyncio
+import secrets
 import threading
 import time
 from contextlib import suppress
@@ -13,6 +14,7 @@ from cortex_supervisor.backup import file
 from cortex_supervisor.backup.upkeep import Upkeep
 from cortex_supervisor.client import BackupStatus
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import read_record, write_record
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.layout import Layout
@@ -22,29 +24,32 @@ from cortex_supervisor.settings.models import Backup
 
 LOOK_SECONDS = 5.0
 """A timer stands still while the machine sleeps, so the wall clock is looked at this often."""
-_STAMP = "%Y%m%dT%H%M%S.%fZ"
-
-
-def made_in(folder: Path, layout: Layout) -> dict[Path, float]:
-    """This data folder's backups, with their times, oldest first."""
-    found = {}
-    for path in sorted(folder.glob(f"{_prefix(layout)}*.sqlite.gz")):
-        with suppress(ValueError):
-            stamp = path.name.removeprefix(_prefix(layout)).removesuffix(".sqlite.gz")
-            found[path] = datetime.strptime(stamp, _STAMP).replace(tzinfo=UTC).timestamp()
-    return found
+_STAMP = "cortex-%Y%m%dT%H%M%S.%fZ"
 
 
 def last_in(folder: Path, layout: Layout) -> float | None:
-    """One from the future was made under a wrong clock, and must not put off the next."""
-    with suppress(OSError):
-        return max((at for at in made_in(folder, layout).values() if at <= time.time()), default=None)
+    with suppress(OSError, SupervisorError):
+        return max(_made_in(folder, layout).values(), default=None)
     return None
 
 
-def _prefix(layout: Layout) -> str:
-    """Several installations may share a folder, and none may rotate another's."""
-    return f"cortex-{blake3(bytes(layout.data)).hexdigest(4)}-"
+def _made_in(folder: Path, layout: Layout) -> dict[Path, float]:
+    """This data folder's backups, with their times, oldest first.
+
+    One from the future shows that a clock was or is wrong, so it neither puts off the next nor is rotated.
+    """
+    found, ending = {}, _ending(layout)
+    for path in sorted(folder.glob(f"*{ending}")):
+        with suppress(ValueError):
+            at = datetime.strptime(path.name.removesuffix(ending), _STAMP).replace(tzinfo=UTC).timestamp()
+            if at <= time.time():
+                found[path] = at
+    return found
+
+
+def _ending(layout: Layout) -> str:
+    """Machines may share a folder, and a new data folder may take the path of a lost one. None may rotate another's."""
+    return f"-{blake3(ascii([str(layout.data), read_record(layout.backup_series)]).encode()).hexdigest(4)}.sqlite.gz"
 
 
 class Schedule:
@@ -91,12 +96,13 @@ class Schedule:
 
     async def _make(self, folder: Path, keep: int) -> None:
         now = datetime.now(UTC)
-        path = folder / f"{_prefix(self._layout)}{now:{_STAMP}}.sqlite.gz"
         try:
             await self._upkeep.catch_up(whole=True)
-            await asyncio.to_thread(self._write_and_rotate, path, keep)
+            path = await asyncio.to_thread(self._write_and_rotate, folder, now, keep)
         except (SupervisorError, JournalError, OSError) as error:
-            why = f"cannot use {error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+            why = (
+                f"cannot use {error.filename or folder}: {error.strerror}" if isinstance(error, OSError) else str(error)
+            )
             if self.error is None:
                 self._incidents.record("backup", f"A scheduled backup failed: {why}", bad=True)
             self.error = why.removesuffix(".")
@@ -107,14 +113,18 @@ class Schedule:
             self.error = None
             self._timetable.made(now.timestamp())
 
-    def _write_and_rotate(self, path: Path, keep: int) -> None:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for draft in path.parent.glob(f".{_prefix(self._layout)}*.draft"):  # Left by a kill.
+    def _write_and_rotate(self, folder: Path, now: datetime, keep: int) -> Path:
+        layout = self._layout
+        if read_record(layout.backup_series) is None:
+            write_record(layout.backup_series, {"id": secrets.token_hex()})
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for draft in folder.glob(f".*{_ending(layout)}.draft"):  # Left by a kill.
             draft.unlink()
-        file.write(self._layout, path, self._stop_if_leaving)
-        others = [each for each in made_in(path.parent, self._layout) if each != path]
+        file.write(layout, path := folder / f"{now:{_STAMP}}{_ending(layout)}", self._stop_if_leaving)
+        others = [each for each in _made_in(folder, layout) if each != path]
         for old in others[: max(0, len(others) + 1 - keep)]:
             old.unlink()
+        return path
 
     def _stop_if_leaving(self, done: int, total: int) -> None:
         if self._leaving.is_set():

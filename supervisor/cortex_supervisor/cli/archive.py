@@ -15,7 +15,7 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import ending_on_sigterm
-from cortex_supervisor.cli.terminal import printable
+from cortex_supervisor.cli.terminal import Progress, printable
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
 
@@ -26,6 +26,7 @@ _SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|m|min|h|d|w)")
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NOUNS = {"triples": "triple", "memories": "memory", "proofs": "proof"}
 _LONGEST_PART = 80
+_as_text = json.JSONEncoder(ensure_ascii=False).encode
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -72,31 +73,44 @@ class Owner:
             raise SupervisorError(f"there is no data folder at {self.layout.data}. Check --config and cortex.dataDir.")
 
     def catch_up(self, *, whole: bool = True) -> dict[str, Any]:
-        return self._ask("archive/catch-up", {"whole": whole}, lambda offline: offline.catch_up(self._config, whole))
+        with Progress("Bringing the archive up to date"):
+            if daemon := self._find_daemon():
+                return dict(daemon.post("archive/catch-up", {"whole": whole}))
+            from cortex_supervisor import offline
+
+            return offline.catch_up(self._config, whole)
 
     def purge(self) -> dict[str, Any]:
-        return self._ask("archive/purge", {}, lambda offline: offline.purge(self._config))
+        with Progress("Erasing"):
+            if daemon := self._find_daemon():
+                return dict(daemon.post("archive/purge"))
+            from cortex_supervisor import offline
+
+            return offline.purge(self._config)
 
     def carry_out(self, plan: Path, on_progress: Callable[[int], None]) -> dict[str, Any]:
-        if (daemon := client.find(self.layout)) is None:
+        try:
+            if daemon := self._find_daemon():
+                daemon.post("restore", {"plan": plan.parent.name})
+                while (progress := daemon.get("restore/progress"))["state"] == "running":
+                    on_progress(progress["done"])
+                return dict(progress)
             from cortex_supervisor import offline
 
             return offline.carry_out(self._config, plan, on_progress)
-        daemon.post("restore", {"plan": plan.parent.name})
-        try:
-            while (progress := daemon.get("restore/progress"))["state"] == "running":
-                on_progress(progress["done"])
         except (SupervisorError, KeyboardInterrupt) as error:
+            if plan.exists():  # It was not taken.
+                raise
             goes_on = "The work has begun, and the daemon finishes it by itself, at its next start if need be."
             raise SupervisorError(f"{error}\n{goes_on}".strip()) from None
-        return dict(progress)
 
-    def _ask(self, route: str, document: Mapping[str, object], without_daemon: Callable[[Any], Any]) -> dict[str, Any]:
-        if daemon := client.find(self.layout):
-            return dict(daemon.post(route, document))
-        from cortex_supervisor import offline
-
-        return dict(without_daemon(offline))
+    def _find_daemon(self) -> client.Daemon | None:
+        if (daemon := client.find(self.layout)) and "archive" not in daemon.status:
+            raise SupervisorError(
+                f"the running daemon is of version {daemon.status['version']}, which keeps no archive. "
+                "Stop it with `cortex-supervisor stop`, and try again."
+            )
+        return daemon
 
 
 @contextmanager
@@ -138,6 +152,6 @@ def entry_line(span: "Span", protected: Collection[str]) -> str:
     entry = entry_document(span, protected)
     names = [entry[name] for name in ("subject", "predicate", "entry_type", "proof_type") if name in entry]
     values = [entry[name] for name in ("object", "data", "proof_data", "label") if name in entry]
-    shown = ["(protected)"] if "protected" in entry else [json.dumps(value, ensure_ascii=False) for value in values]
+    shown = ["(protected)"] if "protected" in entry else list(map(_as_text, values))
     parts = [part if len(part) <= _LONGEST_PART else f"{part[:_LONGEST_PART]}..." for part in (*names, *shown)]
-    return printable(f"{span.kind:6}  {'  '.join(parts)}")
+    return printable(f"{entry['kind']:6}  {'  '.join(parts)}")

@@ -1,5 +1,6 @@
 """`backup` and `export`: copies of what is stored."""
 
+import gzip
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -32,10 +33,11 @@ def backup(config: Path | None, file: Path, as_json: bool) -> None:
     from cortex_supervisor.backup.file import write
 
     owner = Owner(config)
-    with failing_to("make the backup"), Progress("Backing up") as progress:
+    with failing_to("make the backup"):
         destination = _destination(file, owner.layout)
         owner.catch_up()
-        counts = write(owner.layout, destination, progress.show)
+        with Progress("Backing up") as progress:
+            counts = write(owner.layout, destination, progress.show)
         size = destination.stat().st_size
     text = f"Backed up {in_words(counts)}, with the history, to {file} ({mebibytes(size)}), and checked it."
     report({"file": str(destination), "bytes": size, **counts}, f"{text}\n{_NOT_HELD}", as_json=as_json)
@@ -58,10 +60,13 @@ def export(config: Path | None, file: Path | None, as_json: bool) -> None:
     with failing_to("export"):
         destination = None if file is None or file == Path("-") else _destination(file, owner.layout)
         owner.catch_up()
-        quiet = not destination and sys.stdout.isatty()
-        with reading(owner.layout.archive) as records, _output(destination) as out, Progress("Exporting", quiet) as bar:
+        with (
+            reading(owner.layout.archive) as records,
+            _output(destination) as out,
+            Progress("Exporting", beside_output=destination is None) as progress,
+        ):
             counts = records.count()
-            for span in bar.through(records.present(), sum(counts.values())):
+            for span in progress.through(records.present(), sum(counts.values())):
                 if line := line_of(span):
                     out.write(f"{line}\n".encode())
                 else:
@@ -90,8 +95,6 @@ def _destination(file: Path, layout: Layout) -> Path:
 
 @contextmanager
 def _output(destination: Path | None) -> Iterator[Any]:
-    import gzip
-
     if destination is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ import click
 from cortex_supervisor.cli import archive
 from cortex_supervisor.cli.archive import TIME, Owner, dry_run_option, failing_to, in_words, yes_option
 from cortex_supervisor.cli.common import TEXT, config_option, examples, json_option
-from cortex_supervisor.cli.terminal import coloured, print_json, printable, report, say
+from cortex_supervisor.cli.terminal import Progress, coloured, print_json, printable, report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.words import counted
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cortex_supervisor.backup.records import Event
 
 _FOUND = "(found)"
+_WIDEST_CLIENT = 24  # A longer name is shown whole, and pushes only its own line aside.
 _OTHER_COPIES = "Copies remain in Cortex's own files, in backups and in replicas: see docs/backup.md."
 
 
@@ -66,14 +67,18 @@ def history(
             say("The archive has not been filled from Cortex yet, so older entries may be missing.", err=True)
         if since is not None and since < records.history_begins:
             say(f"Deletes are known from {archive.local_time(records.history_begins)} on.", err=True)
-        width, events = records.events(since or 0, math.inf if until is None else until, subject, client)
-        if (first := next(events, None)) is None:
+        with Progress("Sorting"):
+            events = records.events(since or 0, math.inf if until is None else until, subject, client)
+        if not events.total:
             say("Nothing in the history matches.", err=True)
-        elif as_json:
-            sys.stdout.writelines(_as_json(event, owner.protected) for event in chain([first], events))
-            sys.stdout.flush()
-        else:
-            _page(_as_table(chain([first], events), max(width, len(_FOUND)), owner.protected))
+            return
+        width = min(max(events.longest_client, len(_FOUND)), _WIDEST_CLIENT)
+        with Progress("Listing", beside_output=True) as progress:
+            shown = progress.through(events.newest_first, events.total)
+            if as_json:
+                _print(_as_json(event, owner.protected) for event in shown)
+            else:
+                (_page if sys.stdout.isatty() else _print)(_as_table(shown, width, owner.protected))
 
 
 def _as_json(event: "Event", protected: Collection[str]) -> str:
@@ -90,12 +95,13 @@ def _as_table(events: Iterable["Event"], width: int, protected: Collection[str])
 
 
 def _page(lines: Iterator[str]) -> None:
-    if sys.stdout.isatty():
-        os.environ.setdefault("LESS", "-FRX")  # No pager for what fits the screen.
-        click.echo_via_pager(iter(lambda: "".join(islice(lines, 200)), ""))
-    else:
-        sys.stdout.writelines(lines)
-        sys.stdout.flush()
+    os.environ.setdefault("LESS", "-FRX")  # No pager for what fits the screen.
+    click.echo_via_pager(iter(lambda: "".join(islice(lines, 200)), ""))
+
+
+def _print(lines: Iterator[str]) -> None:
+    sys.stdout.writelines(lines)
+    sys.stdout.flush()
 
 
 @history.command(epilog=examples("history purge --dry-run", "history purge --yes"))

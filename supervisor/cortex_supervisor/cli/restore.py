@@ -78,7 +78,7 @@ def restore(config: Path | None, file: Path | None, to: float | None, client: st
             return
         if owner.layout.archive.resolve() == file.resolve():
             raise SupervisorError(f"{file} is the archive itself. To go back in it, use `restore --to TIME`.")
-        with opened(file, folder) as copy:
+        with Progress("Checking the file"), opened(file, folder) as copy:
             yield partial(plan.towards, copy.as_of(_within_history(copy, to)))
 
     owner = Owner(config, may_be_new=file is not None)
@@ -155,7 +155,6 @@ def _change(
     from cortex_supervisor.backup.restorer import UNFINISHED
     from cortex_supervisor.backup.scratch import scratch
 
-    owner.layout.create()
     with scratch(owner.layout) as folder:
         file = folder / plan.FILE_NAME
         with source(folder) as compare:

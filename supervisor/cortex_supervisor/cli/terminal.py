@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from stat import S_ISREG
 from typing import Self, TypeVar
 
 import click
@@ -49,11 +50,14 @@ def coloured(text: str, colour: str | None) -> str:
 
 
 class Progress:
-    """One line on stderr that is redrawn, and wiped at the end. It shows only on a terminal."""
+    """One line on stderr that is redrawn, and wiped at the end. It shows only on a terminal.
 
-    def __init__(self, doing: str, quiet: bool = False) -> None:
+    Beside output it shows only if that goes to a file, since whatever reads a pipe may be using the terminal.
+    """
+
+    def __init__(self, doing: str, *, beside_output: bool = False) -> None:
         self._doing = doing
-        self._shows = sys.stderr.isatty() and not quiet
+        self._shows = sys.stderr.isatty() and not (beside_output and not S_ISREG(os.fstat(1).st_mode))
         self._drawn_at = 0.0
 
     def __enter__(self) -> Self:

@@ -16,7 +16,7 @@ def examine(installation: Installation) -> Iterator[Finding]:
         return
     mend = "The daemon makes one while it runs. If it is running, see `cortex-supervisor status`."
     if (last := last_in(settings.folder, installation.layout)) is None:
-        yield warning("backup_missing", f"There is none in {settings.folder}.", mend)
+        yield warning("backup_missing", f"There is none of this data folder in {settings.folder}.", mend)
         return
     message = f"The last was made {duration(age := time.time() - last)} ago, in {settings.folder}."
     yield warning("backup_old", message, mend) if age > settings.interval_ms / 1000 + LONGEST_GRACE else ok(message)

@@ -1,0 +1,111 @@
+"""What a restore decides, for every short history of one triple or one set of twins."""
+
+import itertools
+
+import pytest
+
+from cortex_supervisor.backup.differences import RESTORE, Difference, going_back, undoer_of, undoing
+from cortex_supervisor.backup.spans import Span
+
+UNDOER = undoer_of("bad")
+
+
+class History:
+    def __init__(self, store):
+        self.store = store
+        self.spans = []
+        self.now = 0
+
+    @property
+    def live(self):
+        return [span for span in self.spans if span.ended is None]
+
+    def add(self, client):
+        self.now += 1
+        if self.store != "triples" or not self.live:
+            entry_id = "same" if self.store == "triples" else f"twin-{self.now}"
+            self.spans.append(Span(self.store, entry_id, "", None, "", self.now, client))
+
+    def delete(self, client, span):
+        self.now += 1
+        self.spans[self.spans.index(span)] = span._replace(ended=self.now, ended_by=client)
+
+    def play(self, moves):
+        """A move is a client, and None to add or else the place of the entry to delete."""
+        for client, place in moves:
+            if place is None:
+                self.add(client)
+            elif self.live:
+                self.delete(client, self.live[place])
+        return self
+
+    def restore(self, since, client=None):
+        spans = [span for span in self.spans if max(span.began, span.ended or 0) > since]
+        found = Difference() if not spans else undoing(spans, since, client) if client else going_back(spans, since)
+        name = undoer_of(client) if client else RESTORE
+        for span in found.delete:
+            self.delete(name, span)
+        for _ in found.add:
+            self.add(name)
+        return len(found.add) - len(found.delete)
+
+
+def histories(store, clients):
+    moves = list(itertools.product(clients, (None, 0, -1)))
+    for before, length in itertools.product(range(3), range(5)):
+        for chosen in itertools.product(moves, repeat=length):
+            history = History(store).play([("old", None)] * before)
+            since, held = history.now, len(history.live)
+            yield history.play(chosen), since, held
+
+
+both_kinds = pytest.mark.parametrize("store", ["triples", "memories"])
+
+
+@both_kinds
+@pytest.mark.parametrize("client", [None, "bad"])
+def test_with_one_writer_a_restore_gives_what_was_there(store, client):
+    for history, since, held in histories(store, ["bad"]):
+        history.restore(since, client)
+        assert len(history.live) == held, history.spans
+
+
+@both_kinds
+@pytest.mark.parametrize("client", [None, "bad"])
+def test_a_restore_settles_can_be_undone_and_can_be_made_again(store, client):
+    undoer = undoer_of(client) if client else RESTORE
+    for history, since, _ in histories(store, ["bad", "good"]):
+        damaged_at, damaged = history.now, len(history.live)
+        history.restore(since, client)
+        restored = len(history.live)
+        assert history.restore(since, client) == 0, history.spans
+        history.restore(damaged_at, undoer)
+        assert len(history.live) == damaged, history.spans
+        assert history.restore(damaged_at, undoer) == 0, history.spans
+        history.restore(since, client)
+        assert len(history.live) == restored, history.spans
+
+
+@both_kinds
+def test_undoing_a_client_that_did_nothing_changes_nothing(store):
+    assert not any(history.restore(since, "bad") for history, since, _ in histories(store, ["good", "other"]))
+
+
+@pytest.mark.parametrize(
+    ("store", "before", "moves", "left"),
+    [
+        ("triples", 1, [("bad", 0), ("good", None)], 1),
+        ("triples", 1, [("bad", 0), ("good", None), ("good", 0)], 0),
+        ("triples", 0, [("good", None), ("bad", 0)], 1),
+        ("triples", 1, [("good", 0), ("bad", None)], 0),
+        ("triples", 0, [("bad", None), ("good", 0), ("good", None)], 1),
+        ("memories", 3, [("bad", 0), ("bad", 0), ("good", 0)], 2),
+        ("memories", 1, [("bad", 0), ("good", None)], 2),
+        ("memories", 1, [("bad", None), ("good", None)], 2),
+    ],
+)
+def test_what_other_clients_did_stands(store, before, moves, left):
+    history = History(store).play([("old", None)] * before)
+    since = history.now
+    history.play(moves).restore(since, "bad")
+    assert len(history.live) == left
