@@ -130,12 +130,13 @@ class Daemon:
             log.warning("the socket unit's port is used, not cortex.port; run `service install` again to change it")
         self._supervisor = supervisor = Supervisor(current, layout, self.address, logbook)
         self._checks = Checks(settings.supervisor.checks, supervisor.incidents)
-        self._report = report = Report(current, layout, self.address, supervisor, self._checks)
+        self._report = report = Report(current, layout, self.address, supervisor, self._checks, loaded.file)
         self._notifier = systemd.Notifier(lambda: report.verdict().summary)
         traffic = Traffic()
         control = Control(supervisor, logbook, self._request_stop, self._reload, self._hand_over)
         proxy = Proxy(current, report, traffic)
         admin = Admin(report, traffic, control, self._token)
+        self._monitor = admin.monitor
         remote_routes = partial(remote.own_routes, lambda: report.verdict().status)
         self._server = Server(current, proxy, admin.answer, remote_routes, traffic)
 
@@ -163,10 +164,11 @@ class Daemon:
             await cancel(opening)
             if not stopping.done():
                 supervising = tasks.create_task(self._supervisor.lifecycle.run())
+                monitoring = tasks.create_task(self._monitor.run())
                 announcing = tasks.create_task(self._announce(on_ready))
                 await stopping
                 await cancel(announcing)
-                await self._stop(supervising)
+                await self._stop(supervising, monitoring)
         if not self.successor:
             self.address.close()
 
@@ -177,7 +179,7 @@ class Daemon:
         if on_ready:
             on_ready(self.address.url)
 
-    async def _stop(self, supervising: "asyncio.Task[None]") -> None:
+    async def _stop(self, supervising: "asyncio.Task[None]", monitoring: "asyncio.Task[None]") -> None:
         server = self._server
         if self.successor:
             log.info("handing over", to=self.successor.version)
@@ -189,6 +191,7 @@ class Daemon:
         await self._supervisor.lifecycle.stop()
         await supervising
         await server.close(timeout=2.0)
+        await monitoring
         log.info("stopped", pending=self._supervisor.journal.pending)
         if self.successor:
             self._notifier.handing_over()
