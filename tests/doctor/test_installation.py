@@ -2,11 +2,13 @@
 
 import json
 import os
+import socket
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.binaries import real_cortex
+from tests.support.remote import open_remote
 
 
 def test_a_sound_installation_has_no_finding_and_is_left_as_it_was(patient):
@@ -165,3 +167,12 @@ def test_a_daemon_of_another_version_is_named_with_the_way_to_change_over(patien
     monkeypatch.setattr("cortex_supervisor.launch.drift.__version__", "7.0")
     found = patient.examine()["daemon_version"]
     assert "version 7.0 is installed" in found.message and "restart --daemon" in found.mend
+
+
+def test_a_remote_listener_that_could_not_start_is_a_fault(patient):
+    remote = open_remote(patient.daemon)
+    assert patient.examine() == {}
+    with socket.create_server(("127.0.0.1", remote.port)):
+        assert "supervisor.remote.port" in patient.has_only("fault", "remote_unusable")
+    open_remote(patient.daemon, certFile="missing.pem")
+    assert "missing.pem for TLS" in patient.has_only("fault", "remote_unusable")

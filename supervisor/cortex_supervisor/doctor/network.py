@@ -3,12 +3,13 @@
 import asyncio
 import socket
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from cortex_supervisor import client
 from cortex_supervisor.doctor.findings import Finding, Installation, Occupants, fault, ok, warning
-from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.address import Address
 from cortex_supervisor.ownership.children import Claim
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
@@ -19,6 +20,7 @@ from cortex_supervisor.settings.current import Current, may_move_upstream
 from cortex_supervisor.settings.load import Loaded
 from cortex_supervisor.upstream.lanes import usable_lanes
 from cortex_supervisor.upstream.pool import authority, describe
+from cortex_supervisor.words import counted
 
 
 def unusable_host(host: str) -> Finding | None:
@@ -57,6 +59,8 @@ def examine_ports(installation: Installation) -> Iterator[Finding]:
     yield _main_port(installation)
     yield _upstream_port(installation)
     yield _spare_port(installation)
+    if installation.settings.supervisor.remote.host:
+        yield _remote_listener(installation)
 
 
 def _main_port(installation: Installation) -> Finding:
@@ -101,6 +105,21 @@ def _spare_port(installation: Installation) -> Finding:
     finding = _free_or_ours(installation, setting, found, port) or _taken(setting, found, port)
     needed = installation.occupants.main is Occupant.CORTEX
     return finding._replace(level="warning") if finding.level == "fault" and not needed else finding
+
+
+def _remote_listener(installation: Installation) -> Finding:
+    from cortex_supervisor.proxy.remote import Gate  # It brings aiohttp.
+
+    remote = installation.settings.supervisor.remote
+    try:
+        Gate(remote)
+        if installation.status is None:
+            with closing(Address(installation.settings)) as address:
+                address.take_remote_port()
+    except ConfigurationError as error:
+        return fault("remote_unusable", str(error), "Mend that, or the daemon cannot start.")
+    tls = "with TLS" if remote.cert_file else "without TLS"
+    return ok(f"supervisor.remote: port {remote.port} is for {counted(len(remote.clients), 'client')}, {tls}.")
 
 
 def _free_or_ours(installation: Installation, setting: str, found: Occupant, port: int) -> Finding | None:
