@@ -1,11 +1,20 @@
 """The few ways in which our tasks wait."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# The event loop shares the GIL with every thread that parses, so there are only two. Each has its own sizes, so that
+# an ordinary body never waits behind many huge ones.
+_PARSES_ORDINARY, _PARSES_HUGE = ThreadPoolExecutor(1, "parser"), ThreadPoolExecutor(1, "parser-of-huge")
+_HUGE = 64 * 1024
+SLIGHT = 2048
+"""The loop may parse this much itself, even for all the requests that it holds in one turn."""
 
 
 class Changes:
@@ -53,14 +62,22 @@ class Hold:
     def __init__(self, seconds: float) -> None:
         self.left = seconds
 
-    async def until(self, changes: Changes, condition: Callable[[], object]) -> None:
-        started = time.monotonic()
-        met = await changes.until(condition, self.left)
-        self.left = max(0.0, self.left - (time.monotonic() - started)) if met else 0.0
+    async def until(self, changes: Changes, condition: Callable[[], object], at_most: float = math.inf) -> None:
+        started, allowed = time.monotonic(), max(0.0, min(self.left, at_most))
+        met = await changes.until(condition, allowed)
+        self.left = max(0.0, self.left - (time.monotonic() - started if met else allowed))
 
     async def sleep(self, seconds: float) -> None:
         self.left = max(0.0, self.left - seconds)
         await asyncio.sleep(seconds)
+
+
+async def parsing(size: int, function: Callable[..., T], *arguments: object) -> T:
+    """Runs a function that reads `size` bytes of JSON in Python, without holding up the event loop."""
+    if size <= SLIGHT:
+        return function(*arguments)
+    thread = _PARSES_HUGE if size > _HUGE else _PARSES_ORDINARY
+    return await asyncio.get_running_loop().run_in_executor(thread, function, *arguments)
 
 
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:

@@ -54,7 +54,7 @@ def test_a_bounded_number_of_subscribers_get_the_whole_state_until_the_daemon_st
 @pytest.fixture
 async def served(tmp_path):
     """One subscriber, which reads only when the test does."""
-    phases = Phases()
+    phases = Phases(lambda: 0.0)
     state = SimpleNamespace(phases=phases, made=0, filler="")
 
     async def describe():

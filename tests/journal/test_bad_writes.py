@@ -136,7 +136,7 @@ def test_triples_pass_any_number_of_events_that_cortex_keeps_failing(make_daemon
     queue_triples(daemon, "behind")
     bring_back(daemon, {"method": "POST", "path": EVENTS, "status": 500})
     wait_for_queue(daemon, pending=len(names), rejected=0)
-    assert kind(daemon.http.get(path_of("behind"))) == (200, None)
+    assert kind(daemon.http.get(path_of("behind"))) == (200, "stale")
 
     daemon.fault()
     daemon.control("POST", "queue/retry", {"all": "pending"})

@@ -87,7 +87,7 @@ def test_a_read_waits_for_the_backlog_and_only_an_unprotected_one_may_give_up(ma
 
     queue_triples(daemon, "second")
     stale = http.get(TRIPLES)
-    assert (kind(stale), stale.json["triples"]) == ((200, None), [])
+    assert (kind(stale), stale.json["triples"]) == ((200, "stale"), [])
     assert kind(http.get(f"{TRIPLES}?subject=ns:apikey:1")) == (503, "unavailable")
     assert kind(http.get(TRIPLES, headers=STRICT)) == (503, "unavailable")
 

@@ -21,7 +21,7 @@ from tests.support import api
 
 @asynccontextmanager
 async def opened(folder):
-    layout, current, view = Layout(folder), Current(Settings(), folder), View()
+    layout, current, view = Layout(folder), Current(Settings(), folder), View(lambda: 0.0)
     layout.create()
     incidents = Incidents(layout.incidents)
     breakers = Breakers(current.settings.cortex.resilience, incidents, view.changes)

@@ -7,6 +7,7 @@ const OPEN_MS = 30_000;
 
 export class Client {
   failures = 0;
+  tally = { answers: {}, failedAttempts: 0, slowestMs: 0 };
   #openUntil = 0;
 
   constructor(port) {
@@ -15,7 +16,11 @@ export class Client {
 
   async call(method, path, document) {
     if (performance.now() < this.#openUntil) throw new Error("the breaker is open");
+    const started = performance.now();
     const response = await this.#persist(method, path, document);
+    const source = response.headers.get("X-Cortex-Fallback") ?? "cortex";
+    this.tally.answers[source] = (this.tally.answers[source] ?? 0) + 1;
+    this.tally.slowestMs = Math.max(this.tally.slowestMs, Math.round(performance.now() - started));
     if (!response.ok) throw new Error(`${response.status}: ${await response.text()}`);
     return response.status === 204 ? null : response.json();
   }
@@ -37,6 +42,7 @@ export class Client {
         this.failures = 0;
         return outcome;
       }
+      this.tally.failedAttempts++;
       if (++this.failures >= FAILURES_TO_OPEN) this.#openUntil = performance.now() + OPEN_MS;
       if (attempt === ATTEMPTS) {
         if (outcome instanceof Error) throw outcome;

@@ -10,13 +10,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from cortex_supervisor.policy.verdict import Phase
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.models import Settings
 from cortex_supervisor.supervise.phases import TRANSITIONS, Event, Phases, State
+from cortex_supervisor.upstream.pool import Pool
 
 
 class Lifecycle(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.phases = Phases()
+        self.phases = Phases(lambda: 0.0)
         self.state = State.STARTING
         self.history = []
         self.pool = None
@@ -77,3 +80,20 @@ def test_a_restart_that_a_stop_overtakes_says_why_cortex_did_not_come_back(make_
         daemon.control("POST", "stop")
         daemon.open_gate("slow")
         assert restarting.result().json["error"] == "Cortex did not come back: it is stopping."
+
+
+@pytest.mark.parametrize(("last_start", "expected"), [(2.0, [3, 3, 1, -1]), (4.0, [0, 0, 0, 0])])
+def test_waiting_helps_while_the_outage_is_young_and_the_last_start_was_quick(clock, tmp_path, last_start, expected):
+    phases, pool = Phases(clock), Pool(Current(Settings(), tmp_path), "127.0.0.1", 1)
+    phases.fire(Event.START)
+    clock.advance(last_start)
+    phases.fire(Event.SERVE, pool=pool)
+    clock.advance(100)
+    pool.close("it died")
+    seen = [phases.patience(3)]
+    phases.fire(Event.BACK_OFF)
+    for _ in range(3):
+        seen.append(phases.patience(3))
+        clock.advance(2)
+        phases.fire(Event.START)
+    assert seen == expected

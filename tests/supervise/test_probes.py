@@ -1,7 +1,7 @@
 import http.client
 from contextlib import ExitStack, closing
 
-from cortex_supervisor.proxy import proxy
+from cortex_supervisor.proxy import health as clients_health
 from cortex_supervisor.supervise import health
 from tests.support.api import FALLBACK, FLUSH, HEALTH, TRIPLES, stored_triples, triple
 from tests.support.net import wait_until
@@ -83,7 +83,7 @@ def test_the_health_requests_of_clients_share_one_probe(start_here, monkeypatch)
 
 
 def test_clients_that_give_up_on_a_slow_probe_do_not_start_more(start_here, monkeypatch):
-    monkeypatch.setattr(proxy, "_SHORTEST_PROBE_WAIT", 0.05)
+    monkeypatch.setattr(clients_health, "_SHORTEST_PROBE_WAIT", 0.05)
     monkeypatch.setattr(health, "FRESH_SECONDS", 0)
     monkeypatch.setattr(health, "ONE_LANE_FRESH_SECONDS", 0)
     daemon = start_here(supervisor={"holdMs": 0, "health": {"intervalMs": NEVER_MS, "timeoutMs": 60_000}})

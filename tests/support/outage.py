@@ -2,6 +2,9 @@
 
 import base64
 import json
+import os
+import signal
+from contextlib import contextmanager, suppress
 
 from cortex_supervisor.cortex.triples import Triple
 from tests.support.api import FALLBACK, TRIPLES, triple
@@ -57,3 +60,27 @@ def wait_for_verdict(daemon, verdict, *codes):
         return status["status"] == verdict and reasons_in(status).keys() == set(codes)
 
     return reasons_in(daemon.wait_for(reached, f"{verdict} because of {codes}"))
+
+
+READS = {"archive": {"reads": True}}
+
+
+def take_away(daemon):
+    """Cortex dies and cannot come back until it is installed again."""
+    pid = daemon.wait_for(lambda status: status["archive"]["state"] == "ready" and status["cortex"]["pid"])["cortex"][
+        "pid"
+    ]
+    daemon.binary.unlink()
+    os.kill(pid, signal.SIGKILL)
+    daemon.wait_for_state("absent")
+
+
+@contextmanager
+def frozen(daemon):
+    pid = daemon.child_pid
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)

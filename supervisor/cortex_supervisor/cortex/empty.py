@@ -10,6 +10,7 @@ from cortex_supervisor.cortex.messages import Request
 from cortex_supervisor.cortex.routes import API, Route
 from cortex_supervisor.settings.models import P2p
 
+_P2P_STATUS = f"{API}/p2p/status"
 # The prologue and comments may hold any word, so the form is the first keyword after them.
 _SPARQL_FORM = re.compile(r"(?:\s|#[^\n]*+|BASE\s*<[^>]*>|PREFIX\s*[^\s:]*:\s*<[^>]*>)*+([A-Z]+)", re.IGNORECASE)
 _NO_SPARQL_RESULTS: dict[str, dict[str, object]] = {
@@ -69,9 +70,13 @@ _SKIPPED: dict[tuple[str, str], Callable[[Request], object]] = {
 }
 
 
+def has_substitute(route: Route) -> bool:
+    return (route.method, route.path) in _EMPTY.keys() | _SKIPPED.keys() or route.path == _P2P_STATUS
+
+
 def empty_result(route: Route, request: Request, p2p: P2p) -> object | None:
     """None where "nothing" would be a verdict, a statistic or a claim about one id. May raise InvalidBody."""
-    if route.path == f"{API}/p2p/status":
+    if route.path == _P2P_STATUS:
         return _no_peers(p2p)
     make = _EMPTY.get((route.method, route.path))
     return make(request) if make else None

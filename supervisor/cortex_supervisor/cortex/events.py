@@ -1,9 +1,24 @@
-"""The triples that Cortex makes of trace events."""
+"""The triples that Cortex makes of trace events, and the events that it reads from triples."""
 
-from collections.abc import Iterator, Mapping
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
+from cortex_supervisor.cortex.numbers import U64_MAX
 from cortex_supervisor.cortex.triples import Triple
+
+Event = dict[str, Any]
+About = Callable[[Sequence[str]], Sequence[Triple]]
+"""Gives the triples of some subjects."""
+
+FILTERS = ("agent", "type", "from", "to", "limit", "namespace")
+DEFAULT_NAMESPACE = "mayros"
+LONGEST_CHAIN = 50
+_PAGE = 200
+_MISSING = {"event_type": "unknown", "agent_id": "", "timestamp": ""}
 
 # For each field of an event: the last part of its predicate, and the kind of node that it names, if any.
 FIELDS = {
@@ -27,3 +42,68 @@ def as_triples(batch: Mapping[str, Any]) -> Iterator[Triple]:
                 yield Triple(prefix + event["id"], prefix + predicate, stored)
         for predicate, value in event["fields"].items():
             yield Triple(prefix + event["id"], prefix + predicate, value)
+
+
+def listing(asked: Mapping[str, Any], with_predicate: Callable[[str], Sequence[Triple]], about: About) -> Event:
+    """The answer to a listing. `asked` has the `FILTERS`, and the two functions give triples in Cortex's order."""
+    found = (
+        event
+        for event in _events(_namespace(asked), asked["type"], with_predicate, about)
+        if asked["agent"] in (None, event["agent_id"])
+        and event["timestamp"] >= (asked["from"] or "")
+        and (asked["to"] is None or event["timestamp"] <= asked["to"])
+    )
+    events = list(islice(found, min(max(asked["limit"], 1), sys.maxsize)))  # Cortex counts only after each one.
+    return {"events": events, "total": len(events)}
+
+
+def chain(event_id: str, asked: Mapping[str, Any], about: About) -> Event:
+    """The answer that gives an event and its ancestors, oldest first."""
+    namespace, links = _namespace(asked), list[Event]()
+    name: str | None = event_id
+    while name is not None and len(links) < LONGEST_CHAIN and (triples := about([f"{namespace}:event:{name}"])):
+        event = _event(namespace, triples)
+        link = {key: event[key] for key in ("event_type", "agent_id", "timestamp")}
+        links.insert(0, {"event_id": name, **link, "summary": f"{event['event_type']} event"})
+        name = event["parent_event"]
+    return {"chain": links}
+
+
+def _namespace(asked: Mapping[str, Any]) -> str:
+    return DEFAULT_NAMESPACE if asked["namespace"] is None else str(asked["namespace"])
+
+
+def _events(
+    namespace: str, of_type: str | None, with_predicate: Callable[[str], Sequence[Triple]], about: About
+) -> Iterator[Event]:
+    """One for each triple that gives a type, so a subject with two types is two events."""
+    typed = [
+        (subject, value if isinstance(value, str) else "unknown")
+        for subject, _, value in with_predicate(f"{namespace}:event:type")
+    ]
+    typed = [(subject, event_type) for subject, event_type in typed if of_type in (None, event_type)]
+    for at in range(0, len(typed), _PAGE):
+        page, triples = typed[at : at + _PAGE], defaultdict[str, list[Triple]](list)
+        for triple in about([subject for subject, _ in page]):
+            triples[triple.subject].append(triple)
+        for subject, event_type in page:
+            yield _event(namespace, triples[subject]) | {"event_type": event_type}
+
+
+def _event(namespace: str, triples: Sequence[Triple]) -> Event:
+    prefix = f"{namespace}:event:"
+    values = [(name.removeprefix(prefix), value) for _, name, value in triples if name.startswith(prefix)]
+    first = dict(reversed(values))
+    event: Event = {"id": triples[0].subject.removeprefix(prefix)}
+    for field, (predicate, kind) in FIELDS.items():
+        value = first.get(predicate)
+        if kind and isinstance(value, dict):
+            event[field] = value["node"].removeprefix(f"{namespace}:{kind}:")
+        else:
+            event[field] = value if not kind and isinstance(value, str) else _MISSING.get(field)
+    duration = re.fullmatch(r"\+?0*([0-9]{1,20})", event["duration_ms"] or "")
+    known = {predicate for predicate, _ in FIELDS.values()}
+    return event | {
+        "duration_ms": int(duration[1]) if duration and int(duration[1]) <= U64_MAX else None,
+        "fields": {name: value for name, value in values if name not in known and isinstance(value, str)},
+    }

@@ -34,9 +34,8 @@ class Request(NamedTuple):
         return self.target.partition("?")[0]
 
     @property
-    def is_large(self) -> bool:
-        """Whether reading its body would hold up the event loop."""
-        return len(self.body) > 64 * 1024
+    def size(self) -> int:
+        return len(self.target) + len(self.body)
 
     @property
     def content_type(self) -> str:
@@ -66,7 +65,7 @@ class Answer(NamedTuple):
     headers: bytes = b""
     body: bytes = b""
     fallback: str | None = None
-    """The kind of fallback that this is; None for a real result."""
+    """The kind of fallback that this is; None for an answer of Cortex's that is up to date."""
     head_length: int | None = None
     """What an answer to HEAD says of the body that it leaves out."""
     relayed: bool = False

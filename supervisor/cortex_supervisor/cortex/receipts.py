@@ -32,6 +32,10 @@ def receipt(route: Route, request: Request, memory_id: str = "") -> dict[str, ob
             return {"id": target, "deleted": True}
 
 
+def queued_answer(route: Route, request: Request, memory_id: str = "") -> Answer:
+    return Answer.of(202, receipt(route, request, memory_id), "queued")
+
+
 def first_answer(route: Route, request: Request, memory_id: str = "") -> Answer:
     """What the client would have had, if the answer to an attempt that arrived had not been lost."""
     if route.kind in (Kind.DELETE_TRIPLE, Kind.FORGET):

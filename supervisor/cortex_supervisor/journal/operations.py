@@ -1,12 +1,11 @@
 """A client's request, as the journal sees it: when it may go, and what is recorded around it."""
 
-import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.outcomes import has_unknown_effect
-from cortex_supervisor.cortex.receipts import first_answer, receipt
+from cortex_supervisor.cortex.receipts import first_answer, queued_answer
 from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.database import Database
@@ -19,6 +18,7 @@ from cortex_supervisor.journal.write import Write
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Cut, Failure
 from cortex_supervisor.upstream.pool import Pool, Sender
+from cortex_supervisor.waiting import parsing
 
 
 class JournalFull(JournalError):
@@ -47,6 +47,7 @@ class Limits:
 class Operation:
     """For a request that stores nothing. It waits for the writes acknowledged before it, so that it sees them."""
 
+    can_be_queued = False
     can_be_settled = False
     """Whether we can find out, after our child's death, if the request had landed."""
 
@@ -62,9 +63,11 @@ class Operation:
     @property
     def may_go_early(self) -> bool:
         """Whether a stale answer is better than none. A Cortex that may have lost anything gives worse than stale."""
-        return self.route.kind in (Kind.READ, Kind.VOLATILE) and (
-            not self._behind or self._behind.ready or self.is_stuck
-        )
+        return self.route.kind in (Kind.READ, Kind.VOLATILE) and (not self.awaits_recovery or self.is_stuck)
+
+    @property
+    def awaits_recovery(self) -> bool:
+        return self._behind is not None and not self._behind.ready
 
     @property
     def is_stuck(self) -> bool:
@@ -168,6 +171,8 @@ class BarrierOperation(_Ordered):
 class WriteOperation(_Ordered):
     """For a write that is on disk before it is sent, and that can wait there for Cortex."""
 
+    can_be_queued = True
+
     def __init__(self, route: Route, request: Request, queue: WriteQueue, limits: Limits, entry_id: str = "") -> None:
         super().__init__(route, request, queue, entry_id)
         self._limits = limits
@@ -190,19 +195,16 @@ class WriteOperation(_Ordered):
 
     async def enqueue(self, deaths: int) -> Answer | None:
         write = self._write
-        if self.request.is_large:
-            document = await asyncio.to_thread(receipt, self.route, self.request, write.id)
-        else:
-            document = receipt(self.route, self.request, write.id)
+        receipt = await parsing(self.request.size, queued_answer, self.route, self.request, write.id)
         if self._state is State.ARRIVED:
             self._limits.check()
             await self._queue.put_on_disk(write)
         if self._state not in UNACKNOWLEDGED:  # It was in doubt, and has been found meanwhile.
             await self._queue.database.settle_if_possible()
-            return first_answer(self.route, self.request, write.id)
+            return await parsing(self.request.size, first_answer, self.route, self.request, write.id)
         self._limits.check(already_on_disk=True)
         self._queue.enqueue(write, deaths)
-        return Answer.of(202, document, "queued")
+        return receipt
 
     async def give_up(self) -> None:
         if self._state in UNACKNOWLEDGED and self._state is not State.ARRIVED:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cortex_supervisor.cortex.routes import Kind
 from cortex_supervisor.journal.write import Write
+from cortex_supervisor.waiting import SLIGHT
 
 _CREATES = (Kind.TRIPLE, Kind.BATCH, Kind.EVENTS)
 
@@ -23,7 +24,9 @@ def in_flight(write: Write) -> Claim:
     """A moment's wait costs a waiting client less than working out every id of a large write."""
     if write.route.kind is Kind.REMEMBER:
         return Claim(["remember"], ["remember"])
-    return _on_triples(write, () if write.route.kind is Kind.EVENTS or write.request.is_large else write.triple_ids())
+    return _on_triples(
+        write, () if write.route.kind is Kind.EVENTS or write.request.size > SLIGHT else write.triple_ids()
+    )
 
 
 def in_queue(write: Write, latest_id: Callable[[str], str]) -> Claim:

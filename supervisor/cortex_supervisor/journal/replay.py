@@ -4,8 +4,10 @@ Writes that pass a failing head of the queue are also its witnesses: if those of
 it and not with Cortex.
 """
 
+import json
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Literal, Protocol
@@ -25,7 +27,7 @@ from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.attempt import Attempt, Outcome, attempt
 from cortex_supervisor.upstream.breakers import Breakers
 from cortex_supervisor.upstream.pool import Pool, Sender
-from cortex_supervisor.waiting import Changes, Hold
+from cortex_supervisor.waiting import SLIGHT, Changes, Hold
 
 log = structlog.get_logger()
 
@@ -90,7 +92,10 @@ class Replayer:
         while at < len(page) and await self._may_send(pool):
             creates = self._creates_among(page[at : at + self._batch_size])
             one_lane, resent = pool.lanes.count == 1, page[at].seq <= self._queue.last_resent
-            if not worth_a_batch(len(creates), one_lane=one_lane, scan_cost=pool.scan_cost, resent=resent):
+            batches = sum(write.route is _BATCH for write in creates)
+            if not worth_a_batch(
+                len(creates), one_lane=one_lane, scan_cost=pool.scan_cost, resent=resent, batches=batches
+            ):
                 for write in creates or [page[at]]:
                     if await self._send(write, pool) == "waiting":
                         return await self._go_round(write, pool)
@@ -104,7 +109,7 @@ class Replayer:
         return 0.0
 
     async def _may_send(self, pool: Pool) -> bool:
-        await self._queue.changes.until(lambda: self._serving.replay_pool or pool.closed.is_set())
+        await self._queue.changes.until(lambda: (self._serving.replay_pool and not pool.silent) or pool.closed.is_set())
         return not pool.closed.is_set()
 
     async def _attempt(self, write: Write, pool: Pool) -> Attempt:
@@ -219,7 +224,7 @@ class Replayer:
 
         def fits(write: Write) -> bool:
             return (
-                write.route.kind is Kind.TRIPLE
+                bool(_as_items(write))
                 and write.request.headers == first.request.headers
                 and write.seq not in queue.ledger.troubles
                 and queue.is_queued(write.seq)
@@ -229,7 +234,7 @@ class Replayer:
         return list(takewhile(fits, writes))
 
     async def _send_batch(self, writes: list[Write], pool: Pool) -> bool:
-        body = b'{"triples":[%b]}' % b",".join([write.request.body for write in writes])
+        body = b'{"triples":[%b]}' % b",".join(map(_as_items, writes))
         whole = Write(writes[0].seq, _BATCH, Request("POST", _BATCH.path, writes[0].request.headers, body))
         result = await self._attempt(whole, pool)
         if taken := result.answer is not None and result.answer.ok:
@@ -240,3 +245,15 @@ class Replayer:
                 self._suspect_until = writes[-1].seq
             self._died_under = writes[0].seq
         return taken
+
+
+def _as_items(write: Write) -> bytes:
+    """Its triples as they would stand in a batch's list. Empty unless it is a create, or a small and plain batch."""
+    body = write.request.body
+    if write.route.kind is Kind.TRIPLE:
+        return body
+    if write.route is _BATCH and len(body) <= SLIGHT:
+        with suppress(ValueError, RecursionError):
+            if isinstance(batch := json.loads(body), dict) and list(batch) == ["triples"]:
+                return body[body.index(b"[") + 1 : body.rindex(b"]")].strip()
+    return b""

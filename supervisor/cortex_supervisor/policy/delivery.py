@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from cortex_supervisor.policy.clock import Clock
 from cortex_supervisor.policy.retry import SUSPECT_AFTER_DEATHS, doubling
+from cortex_supervisor.policy.scans import is_dear
 
 OVERTAKEN_AFTER = 3
 REJECTED_AFTER = 5
@@ -74,9 +75,12 @@ class Record:
         return max(0.0, self._due_at - self.clock())
 
 
-def worth_a_batch(creates: int, *, one_lane: bool, scan_cost: float, resent: bool = False) -> bool:
-    """Clients are waiting behind creates that are `resent` after a crash, and most of those are duplicates anyway."""
-    if one_lane:
+def worth_a_batch(creates: int, *, one_lane: bool, scan_cost: float, resent: bool = False, batches: int = 0) -> bool:
+    """Clients are waiting behind creates that are `resent` after a crash, and most of those are duplicates anyway.
+
+    Some of the creates may be `batches`, each of which costs as much as the one that would take their place.
+    """
+    if one_lane or (batches and is_dear(scan_cost)):
         return creates > 1
     return (
         creates >= (2 if resent else SMALLEST_BATCH) and creates * SINGLE_CREATE_SECONDS > SCANS_PER_BATCH * scan_cost

@@ -16,6 +16,7 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
 
 from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.proxy.call import Client
 from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target
 from cortex_supervisor.proxy.listener import Listener
@@ -32,6 +33,8 @@ LONGEST_TARGET = 65_534  # As in Cortex.
 ANSWER_SECONDS = 30.0
 IDLE_SECONDS = 75.0
 
+_PIECE = 256 * 1024
+_SENT = Answer(0)
 _OURS = re.compile(r"/health(\?|$)|/_supervisor([/?]|$)")
 
 OwnRoutes = Callable[[web.BaseRequest, Request], Awaitable[Answer | web.StreamResponse]]
@@ -42,28 +45,47 @@ class _Verbatim(web.StreamResponse):
 
     keep_alive = True
 
-    def __init__(self, answer: Answer, keep_alive: bool) -> None:
+    def __init__(self, answer: Answer, keep_alive: bool, share: Share | None = None) -> None:
+        self._share = share
         self._answer = answer if answer.relayed else _dated(answer)
         self.keep_alive = keep_alive
 
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         implied = self.keep_alive and request.version == HttpVersion11
         connection = b"" if implied else b"keep-alive" if self.keep_alive else b"close"
-        transport = request.transport
-        if transport is None or transport.is_closing():
-            raise ConnectionResetError("the client has left")
-        transport.write(self._answer.encode(for_head=request.method == "HEAD", connection=connection))
-        if request.protocol.writing_paused:
-            try:
-                async with asyncio.timeout(ANSWER_SECONDS):
-                    await request.writer.drain()
-            except TimeoutError:
-                transport.abort()
-                raise ConnectionResetError("the client does not read its answer") from None
+        answer, for_head = self._answer, request.method == "HEAD"
+        is_large = len(answer.body) > SMALL and not for_head
+        try:
+            _transport(request).write(answer.encode(for_head=for_head or is_large, connection=connection))
+            if is_large or request.protocol.writing_paused:
+                await _write_slowly(request, answer.body if is_large else b"")
+        finally:
+            self._answer = _SENT
+            if self._share:
+                self._share.resize(0)
         return None
 
     async def write_eof(self, data: bytes = b"") -> None:
         pass
+
+
+def _transport(request: web.BaseRequest) -> asyncio.Transport:
+    if (transport := request.transport) is None or transport.is_closing():
+        raise ConnectionResetError("the client has left")
+    return transport
+
+
+async def _write_slowly(request: web.BaseRequest, body: bytes) -> None:
+    """As fast as the client reads, so that no copy of it waits in a buffer."""
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            await request.writer.drain()
+            for at in range(0, len(body), _PIECE):
+                _transport(request).write(body[at : at + _PIECE])
+                await request.writer.drain()
+    except TimeoutError:
+        _transport(request).abort()
+        raise ConnectionResetError("the client does not read its answer") from None
 
 
 class _Full(asyncio.Protocol):
@@ -188,7 +210,7 @@ class Server:
     async def _handle(self, incoming: web.BaseRequest, is_remote: bool = False) -> web.StreamResponse:
         settings, connection = self._current.settings, incoming.protocol
         supervisor = settings.supervisor
-        booked = None
+        booked, share, answer_size = None, Share(self._proxy.budget), 0
         self._busy.add(connection)
         try:
             if not is_remote:
@@ -206,8 +228,9 @@ class Server:
             else:
                 self._held_bytes += len(request.body) - head.body_size  # A chunked body was booked at the limit.
                 booked = len(request.body)
-                answer = await self._proxy.answer(request, _client(connection, head.takes_fallbacks, is_remote))
-            return _Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS)
+                answer = await self._proxy.answer(request, _client(connection, share, head.takes_fallbacks, is_remote))
+                answer_size = len(answer.body)
+            return _Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS, share)
         except TurnedAway as turned:
             self._traffic.refusals[turned.code] += 1
             if connection.transport and not incoming.content.is_eof():
@@ -215,23 +238,27 @@ class Server:
             return _Verbatim(turned.answer, keep_alive=False)
         finally:
             self._busy.remove(connection)
+            if share.size or answer_size > SMALL:
+                share.resize(answer_size)
             if booked is not None:
                 self.held -= 1
                 self._held_bytes -= booked
 
     def _book(self, size: int, limits: Limits) -> int:
-        if self.held >= limits.held_requests or self._held_bytes + size > limits.held_bytes:
+        is_full = self.held >= limits.held_requests or self._held_bytes + size > limits.held_bytes
+        # The answer to a batch is larger than the batch, and cannot be turned away once that has taken effect.
+        if is_full or (size > SMALL // 4 and self._proxy.budget.is_used_up):
             raise TurnedAway(503, "TOO_MANY_REQUESTS", "Too many requests are waiting for Cortex. Try again shortly.")
         self.held += 1
         self._held_bytes += size
         return size
 
 
-def _client(connection: web.RequestHandler, takes_fallbacks: bool, has_token: bool) -> Client:
+def _client(connection: web.RequestHandler, share: Share, takes_fallbacks: bool, has_token: bool) -> Client:
     """One with a token gets lanes as a local one does."""
     peer = connection.peername
     remote = peer[0] if peer and not has_token and not is_loopback(peer[0]) else None
-    return Client(lambda: connection.transport is None, remote, takes_fallbacks)
+    return Client(lambda: connection.transport is None, share, remote, takes_fallbacks)
 
 
 def _dated(answer: Answer) -> Answer:

@@ -4,15 +4,12 @@ import os
 import time
 
 from cortex_supervisor.cortex.bodies import MEMORY, shapes
-from cortex_supervisor.cortex.bodies.hazards import F32_OVERFLOW
-from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
+from cortex_supervisor.cortex.bodies.shapes import record
 from cortex_supervisor.cortex.memories import Entry, size_of, snapshot_entry
+from cortex_supervisor.cortex.recall import QUERY, recall
 from cortex_supervisor.cortex.snapshot import DEFAULT_CONFIG
-from cortex_supervisor.standin.messages import Request, Response, Routes, answer, compact
+from cortex_supervisor.standin.messages import Request, Response, Routes, answer
 
-_FILTERS = {"text": text, "entry_type": text, "min_importance": shapes.number, "limit": shapes.count}
-_OPTIONAL = {name: optional(shape) for name, shape in _FILTERS.items()}
-_RECALL = record(_OPTIONAL | {"tags": list_of(text)}, **dict.fromkeys(_FILTERS), tags=())
 _SEARCH = record({"embedding": shapes.vector, "k": shapes.count})
 
 
@@ -52,18 +49,7 @@ class Memory:
         return answer({"id": key}, 201)
 
     def _recall(self, request: Request) -> Response:
-        query = request.read(_RECALL)
-        entries = list(self.entries.values())
-        if query["entry_type"] is not None:
-            entries = [entry for entry in entries if entry["entry_type"] == query["entry_type"]]
-        elif query["text"] is None and query["tags"]:
-            tags = {tag.lower().strip() for tag in query["tags"]}
-            entries = [entry for entry in entries if tags.intersection(entry["tags"])]
-        if query["min_importance"] is not None:
-            entries = [entry for entry in entries if _importance(entry) >= query["min_importance"]]
-        results = [_recalled(entry, query["text"] or "") for entry in entries]
-        results.sort(key=lambda result: (-result["relevance"], result["id"]))
-        return answer(results[: query["limit"]])
+        return answer(recall(request.read(QUERY), self.entries.values(), time.time()))
 
     def _stats(self, _: Request) -> Response:
         return answer(
@@ -84,21 +70,3 @@ class Memory:
 def _search(request: Request) -> Response:
     request.read(_SEARCH)
     return answer([])
-
-
-def _importance(entry: Entry) -> float:
-    importance = entry["metadata"]["importance"]
-    return F32_OVERFLOW if importance is None else float(importance)
-
-
-def _recalled(entry: Entry, wanted: str) -> Entry:
-    metadata = entry["metadata"]
-    mentioned = not wanted or wanted.lower() in (entry["entry_type"] + compact(entry["data"]).decode()).lower()
-    return {key: entry[key] for key in ("id", "entry_type", "data", "tags")} | {
-        "importance": metadata["importance"],
-        "relevance": min(1.0, round(0.5 + 0.2 * _importance(entry) + 0.2 * mentioned, 6)),
-        "source": "ShortTerm",
-        "created_at": str(metadata["created_at"]),
-        "last_accessed": str(metadata["last_accessed"]),
-        "access_count": metadata["access_count"],
-    }

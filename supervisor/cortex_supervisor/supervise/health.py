@@ -8,19 +8,16 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from cortex_supervisor.cortex.messages import Answer
-from cortex_supervisor.cortex.routes import API
 from cortex_supervisor.policy.liveness import Liveness, Sign
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Failure, Unsent
-from cortex_supervisor.upstream.pool import Pool
+from cortex_supervisor.upstream.pool import CHEAP_ROUTE, Pool
 
 FRESH_SECONDS = 1.0
 ONE_LANE_FRESH_SECONDS = 5.0
 _CLIENTS_SHARE = 1 / 20
 """Of Cortex's time, for the scans that clients' health requests cause."""
 _MOST_SECONDS_PER_TRIPLE = 2e-6
-_CHEAP_ROUTE = f"{API}/dag/stats"
-"""Takes the graph's lock, as the health route does, but constant time. Old versions say 404, which is life too."""
 _SIGNS = {"healthy": Sign.HEALTHY, "ok": Sign.HEALTHY, "degraded": Sign.DEGRADED, "unhealthy": Sign.UNHEALTHY}
 
 
@@ -48,7 +45,7 @@ class Prober:
         return await asyncio.shield(self._scanning)
 
     async def answer_for_clients(self) -> Answer | None:
-        if self._liveness.failures and self._last.answer is None:
+        if self._pool.silent or (self._liveness.failures and self._last.answer is None):
             return None
         fresh = FRESH_SECONDS if self._pool.lanes.count > 1 else ONE_LANE_FRESH_SECONDS
         return (await self.scan(max(fresh, self._pool.scan_cost / _CLIENTS_SHARE))).answer
@@ -65,7 +62,7 @@ class Prober:
             if liveness.wants_scan(since_scan=time.monotonic() - scanned, scan_cost=pool.scan_cost):
                 sign, _, scanned = await self.scan()
             else:
-                answer = await self._get(_CHEAP_ROUTE)
+                answer = await self._get(CHEAP_ROUTE)
                 sign = Sign.ALIVE if answer and answer.status < 500 else Sign.SILENT
             liveness.observe(sign, requests_succeeded=pool.successes > successes)
             successes = pool.successes

@@ -5,6 +5,7 @@ No I/O. An event that is not in the table for a state is a bug, and raises.
 
 from enum import StrEnum, auto
 
+from cortex_supervisor.policy.clock import Clock
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.upstream.pool import Pool
 from cortex_supervisor.waiting import Changes
@@ -69,12 +70,16 @@ _REPLAYING = (State.RUNNING, State.STOPPING_DRAIN, State.UPDATING_DRAIN, State.E
 class View:
     """Which Cortex clients may use now, and why there is none."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.changes = Changes()
         """Notified of every change here, in the pool and in the journal, so that one wait can cover them all."""
         self._state = State.STARTING
         self._why = ""
         self._pool: Pool | None = None
+        self._clock = clock
+        self._outage_began = clock()
+        self._start_began: float | None = None
+        self._last_start = 0.0
 
     @property
     def phase(self) -> Phase:
@@ -112,6 +117,13 @@ class View:
     def worth_waiting(self) -> bool:
         return self.phase.returning and not self.exited
 
+    def patience(self, limit: float) -> float:
+        """For how much longer it helps a request with a fallback to wait, if an outage may cost it `limit` in all."""
+        if self._last_start > limit or (self.pool and self.pool.silent):
+            return 0.0
+        has_just_died = self._state is State.RUNNING and not self.pool
+        return limit if has_just_died else limit - (self._clock() - self._outage_began)
+
 
 class Phases(View):
     """The view, with the one method that changes it. Only the lifecycle and its runner are given this type."""
@@ -120,5 +132,11 @@ class Phases(View):
         """SERVE, and no other event, comes with a pool."""
         if (after := TRANSITIONS[self._state].get(event)) is None or (event is Event.SERVE) != bool(pool):
             raise RuntimeError(f"internal error: Cortex is {self._state}, so it cannot {event}")
+        now = self._clock()
+        if self._state is State.RUNNING:
+            self._outage_began = now
+        if event is Event.SERVE and self._start_began is not None:
+            self._last_start = now - self._start_began
+        self._start_began = now if event is Event.START else None
         self._state, self._why, self._pool = after, why, pool or self._pool
         self.changes.notify()

@@ -1,6 +1,7 @@
 """The parts that keep Cortex and its writes, wired together. The daemon adds the proxy; offline commands do not."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -27,7 +28,7 @@ class Supervisor:
     """Make it inside `sole_supervisor`."""
 
     def __init__(self, current: Current, layout: Layout, address: Address, logbook: Logbook) -> None:
-        phases = Phases()
+        phases = Phases(time.monotonic)
         self.view: View = phases
         self.incidents = incidents = Incidents(layout.incidents)
         self.breakers = Breakers(current.settings.cortex.resilience, incidents, phases.changes)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.outcomes import blames_storage, is_fault
 from cortex_supervisor.cortex.routes import Kind, Route
-from cortex_supervisor.upstream.connection import Failure, TimedOut, TooLarge
+from cortex_supervisor.upstream.connection import Failure, GivenUp, NoRoom, TimedOut, TooLarge
 from cortex_supervisor.upstream.pool import Pool, Throttled
 
 
@@ -35,11 +35,15 @@ class Attempt(NamedTuple):
     """False only if the request provably never arrived."""
     died: bool = False
     """It was in flight at a death. A planned stop is none."""
+    excused: bool = False
+    """A timeout that says nothing of its feature: we did not wait it out, or Cortex answers nothing at all."""
+    needs: int = 0
+    """For TOO_LARGE: the size of an answer that is within the limit, but for which there is no room just now."""
 
     @property
     def failed(self) -> bool:
-        """Whether it counts against the retries and the breaker."""
-        return self.outcome in (Outcome.FAULT, Outcome.TIMEOUT, Outcome.CONNECTION)
+        """Whether it counts against the breaker."""
+        return self.outcome in (Outcome.FAULT, Outcome.TIMEOUT, Outcome.CONNECTION) and not self.excused
 
 
 async def attempt(pool: Pool, route: Route, sending: Awaitable[Answer], counts: Counter[str]) -> Attempt:
@@ -57,8 +61,10 @@ async def attempt(pool: Pool, route: Route, sending: Awaitable[Answer], counts: 
         result = Attempt(Outcome.THROTTLED, throttled.answer, str(throttled), sent=False)
     except TooLarge as too_large:
         result = Attempt(Outcome.TOO_LARGE, Answer(too_large.status), str(too_large))
+    except NoRoom as no_room:
+        result = Attempt(Outcome.TOO_LARGE, None, str(no_room), needs=no_room.size)
     except TimedOut as timed_out:
-        result = Attempt(Outcome.TIMEOUT, None, str(timed_out))
+        result = Attempt(Outcome.TIMEOUT, None, str(timed_out), excused=pool.silent or isinstance(timed_out, GivenUp))
     except Failure as failure:
         outcome = Outcome.CUT_OFF if await pool.is_dead() else Outcome.CONNECTION
         result = Attempt(outcome, None, str(failure), failure.sent, died=failure.sent and pool.fault is not None)

@@ -1,15 +1,18 @@
 """One keep-alive connection to Cortex. It never resends, changes no byte, and knows whether a request was sent."""
 
 import asyncio
+import io
 import math
 import time
 from collections.abc import Callable
-from typing import cast
+from typing import Protocol, cast
 
 import httptools
 
 from cortex_supervisor.cortex.messages import NOT_PASSED_ON, Answer, Request, without_named
 from cortex_supervisor.policy.allowance import Allowance
+from cortex_supervisor.policy.budget import SMALL
+from cortex_supervisor.policy.silence import Silence
 
 HEADER_LIMIT = 64 * 1024
 
@@ -37,8 +40,28 @@ class TooLarge(Failure):
         self.status = status
 
 
+class NoRoom(Failure):
+    """Other answers take the memory that this one needs."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__("too many large answers are waiting to be read by their clients")
+        self.size = size
+
+
 class TimedOut(Failure):
     pass
+
+
+class GivenUp(TimedOut):
+    """We stopped waiting before the timeout, because there is a fallback."""
+
+
+class Recipient(Protocol):
+    """The client's request that an answer is for."""
+
+    def has_room_for(self, size: int) -> bool: ...
+
+    def is_futile(self, silence: Silence) -> bool: ...
 
 
 OnLate = Callable[["asyncio.Future[Answer]"], None]
@@ -56,6 +79,7 @@ class Connection(asyncio.Protocol):
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = self._deadline = self._timeout = math.inf
         self._on_late: OnLate | None = None
+        self._recipient: Recipient | None = None
         self._for_head = False
         self._room = self._answer_limit = 0
         self._ends_at_close = False
@@ -66,13 +90,18 @@ class Connection(asyncio.Protocol):
         """The loop tells us that a transport is closing only on its next turn."""
         return not (self.closed or self._transport.is_closing())
 
+    @property
+    def is_waiting(self) -> bool:
+        """For the first byte of an answer."""
+        return self._waiter is not None and not self._status
+
     def exchange(
-        self, request: Request, timeout: float, answer_limit: int, on_late: OnLate | None
+        self, request: Request, timeout: float, answer_limit: int, on_late: OnLate | None, recipient: Recipient | None
     ) -> "asyncio.Future[Answer]":
         """With `on_late`, a timeout leaves the connection open: Cortex finishes a write even if we hang up."""
         self._for_head = request.method == "HEAD"
         self._room = answer_limit + HEADER_LIMIT
-        self._answer_limit = answer_limit
+        self._answer_limit, self._recipient, self._status = answer_limit, recipient, 0
         self._waiter = waiter = self._loop.create_future()
         self._timeout, self._on_late, self._deadline = timeout, on_late, time.monotonic() + timeout
         # A timer for each request is dear. One that is due soon enough stays, and sets itself again when it fires.
@@ -85,12 +114,17 @@ class Connection(asyncio.Protocol):
         if waiter is self._waiter:
             self._expire()
 
+    def give_up_if_futile(self, silence: Silence) -> None:
+        if self._recipient and self._recipient.is_futile(silence):
+            self._expire(GivenUp("it answers nothing" if silence.is_certain else "it has not answered yet"))
+
     def abort(self, failure: Failure) -> None:
         if not self.closed:
             self.closed = True
             self._cancel_timer()
             self._transport.close() if self._waiter is None else self._transport.abort()
             self._settle(failure)
+            self._body = io.BytesIO()
             self._on_free(self)
 
     def _set_timer(self) -> None:
@@ -110,8 +144,8 @@ class Connection(asyncio.Protocol):
         elif self._deadline < math.inf:
             self._set_timer()
 
-    def _expire(self) -> None:
-        timed_out = TimedOut(f"no answer within {self._timeout:g} s")
+    def _expire(self, given_up: GivenUp | None = None) -> None:
+        timed_out = given_up or TimedOut(f"no answer within {round(self._timeout, 3):g} s")
         if self._on_late is None:
             self.abort(timed_out)
             return
@@ -121,7 +155,7 @@ class Connection(asyncio.Protocol):
         self._on_late(late)
 
     def _settle(self, outcome: Answer | Failure) -> None:
-        waiter, self._waiter = self._waiter, None
+        waiter, self._waiter, self._recipient = self._waiter, None, None
         self._deadline = math.inf
         if waiter is None or waiter.done():
             return
@@ -159,7 +193,7 @@ class Connection(asyncio.Protocol):
         if self._waiter is None:  # Or the next request would get the rest as its answer.
             self.abort(Cut("Cortex sent something that nobody asked for"))
         self._lines: list[bytes] = []
-        self._chunks: list[bytes] = []
+        self._body = io.BytesIO()  # It gives up its content without a copy.
         self._connection = b""
         self._length: int | None = None
         self._chunked = self._ends_at_close = False
@@ -188,16 +222,23 @@ class Connection(asyncio.Protocol):
             self._ends_at_close = self._length is None and not self._chunked
             if self._for_head:  # The parser cannot be told that no body follows, so it is of no further use.
                 self._finish(reusable=False)
+            elif self._length and self._length > self._answer_limit:
+                self.abort(TooLarge(f"the answer is larger than {self._answer_limit} bytes", self._status))
 
     def on_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
+        before = self._body.tell()
+        self._body.write(chunk)
+        if before <= SMALL < before + len(chunk) and self._recipient:
+            size = self._length or self._answer_limit
+            if not self._recipient.has_room_for(size):
+                self.abort(NoRoom(size))
 
     def on_message_complete(self) -> None:
         if self._status >= 200 and self._waiter is not None:
             self._finish(reusable=self._parser.should_keep_alive())
 
     def _finish(self, *, reusable: bool) -> None:
-        body, self._chunks, self._ends_at_close = b"".join(self._chunks), [], False
+        body, self._body, self._ends_at_close = self._body.getvalue(), io.BytesIO(), False
         if len(body) > self._answer_limit:
             self.abort(TooLarge(f"the answer is larger than {self._answer_limit} bytes", self._status))
             return

@@ -13,9 +13,11 @@ from functools import partial
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
 from cortex_supervisor.cortex.routes import API
 from cortex_supervisor.policy.allowance import PER_SECOND
+from cortex_supervisor.policy.silence import Silence
 from cortex_supervisor.settings.current import Current
-from cortex_supervisor.upstream.connection import Connection, Cut, Failure, OnLate, Unsent
+from cortex_supervisor.upstream.connection import Connection, Cut, Failure, OnLate, Recipient, Unsent
 from cortex_supervisor.upstream.lanes import Lanes
+from cortex_supervisor.upstream.watchdog import Watchdog
 from cortex_supervisor.waiting import Changes, Hold
 
 IDLE_CONNECTIONS = 1024
@@ -23,6 +25,9 @@ OWN_ANSWER_BYTES = 1024**3
 """For our own requests, which must work whatever limit is set for clients."""
 LONGEST_WRITE = 60.0
 """A write that Cortex has not answered after this long is a hang, because later writes are waiting for it."""
+CHEAP_ROUTE = f"{API}/dag/stats"
+"""Takes the graph's lock, as the health route does, but constant time. Old versions say 404, which is life too."""
+_ONE_LANE_PROBE_SECONDS = 5.0
 _RETIRED = Cut("the connection is no longer needed")
 
 
@@ -70,10 +75,21 @@ class Pool:
         """Seconds that Cortex needs to count its triples, as its health and batch routes do."""
         self.attempts_under_way = 0
         """Late writes included."""
+        self.scans = 0
+        """Clients' requests in flight that read the whole graph."""
         self._current = current
         self._connections: set[Connection] = set()
         self._idle: defaultdict[str | None, list[Connection]] = defaultdict(list)
         self._remote_of: dict[Connection, str] = {}
+        self._silence = Silence(_ONE_LANE_PROBE_SECONDS if lanes == 1 else 0.0)
+        self._watchdog = Watchdog(
+            self._connections, self._silence, self._probe, lambda: self.scan_cost, self.changes.notify
+        )
+
+    @property
+    def silent(self) -> bool:
+        """Whether it has answered nothing for some seconds, not even a probe."""
+        return self._silence.is_certain
 
     async def send(
         self,
@@ -83,6 +99,7 @@ class Pool:
         *,
         remote: str | None = None,
         on_late: OnLate | None = None,
+        recipient: Recipient | None = None,
     ) -> Answer:
         """One attempt. With a `hold` it waits for the allowance and resends after a 429; without, it goes at once."""
         limit = self._current.settings.supervisor.limits.answer_bytes if hold else OWN_ANSWER_BYTES
@@ -90,12 +107,14 @@ class Pool:
         pause = 0.0
         while True:
             connection = self._reuse(remote, hold) or await self._connect(remote, hold, timeout)
-            exchange = connection.exchange(request, timeout, limit, on_late)
+            exchange = connection.exchange(request, timeout, limit, on_late, recipient)
+            self._watchdog.wake()
             try:
                 answer = await exchange
             except asyncio.CancelledError:
                 connection.stop_waiting(exchange)
                 raise
+            self._watchdog.has_heard = True
             if answer.status != 429 or hold is None:
                 self.successes += answer.status < 500
                 return answer
@@ -142,9 +161,16 @@ class Pool:
         if not self.closed.is_set():
             self.fault = fault
             self.closed.set()
+            self._watchdog.stop()
             self.changes.notify()
         for connection in list(self._connections):
             connection.abort(Cut(f"Cortex is gone: {fault}" if fault else "Cortex is stopping"))
+
+    async def _probe(self) -> None:
+        """Not among the `successes`, which excuse a Cortex that fails its health probes."""
+        timeout = self._current.settings.supervisor.health.timeout_ms / 1000
+        connection = self._reuse(None, None) or await self._connect(None, None, timeout)
+        await connection.exchange(self.own_request("GET", CHEAP_ROUTE), timeout, OWN_ANSWER_BYTES, None, None)
 
     async def _closes_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -227,9 +253,12 @@ class Sender:
     timeout: float
     hold: Hold
     remote: str | None = None
+    recipient: Recipient | None = None
 
     def send(self, request: Request, on_late: OnLate | None = None) -> Awaitable[Answer]:
-        return self.pool.send(request, self.timeout, self.hold, remote=self.remote, on_late=on_late)
+        return self.pool.send(
+            request, self.timeout, self.hold, remote=self.remote, on_late=on_late, recipient=self.recipient
+        )
 
 
 async def accepts(host: str, port: int) -> bool:

@@ -1,0 +1,171 @@
+"""What Cortex would answer to a look-up, made from the archive's present contents. Everything here blocks.
+
+Triples are sorted and written out by SQLite, which needs no GIL for it.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from cortex_supervisor.archive.changes import as_json
+from cortex_supervisor.cortex import bodies, events, recall
+from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN, parameters
+from cortex_supervisor.cortex.memories import Entry
+from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
+from cortex_supervisor.cortex.numbers import I64_MAX
+from cortex_supervisor.cortex.routes import API, is_hex_id
+from cortex_supervisor.cortex.triples import Triple
+from cortex_supervisor.sqlite import ANY_OF, listing
+
+_PAGE = 200
+_TRIPLES = "FROM present WHERE store = 'triples'"
+
+
+def _bracketed(name: str) -> str:
+    """The SQL for a name as answers show it, from the SQL for its JSON text."""
+    return f"""'"<' || substr({name}, 2, length({name}) - 2) || '>"'"""
+
+
+def _value(column: str, path: str = "$") -> str:
+    """SQLite's text ends at a NUL, so its neighbour stands in for it in comparisons."""
+    return rf"json_extract(replace({column}, '\u0000', '\u0001'), '{path}')"
+
+
+def _node_order(name: str) -> str:
+    """Cortex's key for a node begins with its length: one byte below 251, and little-endian from there on."""
+    size = f"length(CAST({name} AS BLOB))"
+    return f"{size} >= 251, {size} % 256, {size}, {name}"
+
+
+_NODE_TEXT = "substr(content, 9, length(content) - 9)"  # Of {"node":"..."}
+_SHOWN = f"""'{{"id":"' || id || '","subject":' || {_bracketed("subject")}
+    || ',"predicate":' || {_bracketed("predicate")}
+    || ',"object":' || iif(content LIKE '{{%', '{{"node":' || {_bracketed(_NODE_TEXT)} || '}}', content)
+    || ',"created_at":"' || strftime('%Y-%m-%dT%H:%M:%f', began, 'unixepoch') || '+00:00"}}'"""
+_KIND = """CASE json_type(content)
+    WHEN 'object' THEN 0 WHEN 'text' THEN 1 WHEN 'integer' THEN 2 WHEN 'real' THEN 3 ELSE 4 END"""
+# Cortex walks an index, so what is asked for decides the order. Where that leaves ties, it is random in Cortex.
+_ORDERS: dict[tuple[str, ...], str] = {
+    ("subject",): f"{_value('predicate')}, id",
+    ("predicate",): f"{_KIND}, {_node_order(_value('content', '$.node'))}, content != '-0.0', {_value('content')}, id",
+    ("content",): f"{_node_order(_value('subject'))}, id",
+}
+
+
+class Answers:
+    """Use it inside one transaction. Each method raises InvalidBody for a request that Cortex would refuse."""
+
+    def __init__(self, connection: sqlite3.Connection, request: Request) -> None:
+        self._connection = connection
+        self._request = request
+
+    def triple(self) -> Answer:
+        if not is_hex_id(given := self._id()):
+            raise bodies.InvalidBody(400, "INVALID_INPUT", f"Invalid input: Invalid triple ID: {given}")
+        if shown := self._joined(f"SELECT {_SHOWN} AS item {_TRIPLES} AND id = ?", given.lower()):
+            return _ok(shown)
+        return Answer.error(404, "NOT_FOUND", f"Triple not found: Triple {given} not found")
+
+    def triples(self) -> Answer:
+        asked = parameters(self._request.target, "subject", "predicate", "object", "limit", "offset")
+        limit, offset = asked["limit"], asked["offset"]
+        page, total = self._find(asked | {"object": None}, limit, offset)  # Cortex ignores that one here.
+        return _ok(b'{"triples":[', page, b'],"total":%d,"limit":%d,"offset":%d}' % (total, limit, offset))
+
+    def query(self) -> Answer:
+        asked = bodies.read(PATTERN, self._request.content_type, self._request.body)
+        page, total = self._find(asked, min(asked["limit"], MOST_MATCHES), 0)
+        pattern = as_json({part: asked[part] for part in Triple._fields}).encode()
+        return _ok(b'{"matches":[', page, b'],"total":%d,"pattern":%b}' % (total, pattern))
+
+    def subjects(self) -> Answer:
+        return self._names("subject", by="predicate")
+
+    def predicates(self) -> Answer:
+        return self._names("predicate", by="subject")
+
+    def events(self) -> Answer:
+        asked = parameters(self._request.target, *events.FILTERS)
+        return _ok(as_json(events.listing(asked, self._with_predicate, self._about)).encode())
+
+    def chain(self) -> Answer:
+        asked = parameters(self._request.target, *events.FILTERS)
+        return _ok(as_json(events.chain(self._id(), asked, self._about)).encode())
+
+    def recall(self) -> Answer:
+        query = bodies.read(recall.QUERY, self._request.content_type, self._request.body)
+        results = recall.recall(query, self._memories(query["entry_type"]), time.time())
+        return _ok(b"[", b",".join([as_json(each).encode() for each in results]), b"]")
+
+    def _id(self) -> str:
+        return unquote(self._request.path.split("/")[4])
+
+    def _find(self, asked: dict[str, Any], limit: int, offset: int) -> tuple[bytes, int]:
+        where, wanted = _matching(asked)
+        rows = f"SELECT * {where} ORDER BY {_ORDERS.get(tuple(wanted), 'id')} LIMIT ? OFFSET ?"
+        bounds = min(limit, I64_MAX), min(offset, I64_MAX)
+        page = self._joined(f"SELECT {_SHOWN} AS item FROM ({rows})", *wanted.values(), *bounds)
+        return page, self._one(f"SELECT count(*) {where}", *wanted.values())
+
+    def _names(self, part: str, *, by: str) -> Answer:
+        asked = parameters(self._request.target, by, "limit")
+        where, wanted = _matching(asked)
+        names = f"FROM (SELECT DISTINCT {part} {where})"
+        sql = f"SELECT {_bracketed(part)} AS item {names} ORDER BY {_value(part)} || '>' LIMIT ?"
+        page = self._joined(sql, *wanted.values(), min(asked["limit"], I64_MAX))
+        total = self._one(f"SELECT count(*) {names}", *wanted.values())
+        return _ok(b'{"%bs":[' % part.encode(), page, b'],"total":%d}' % total)
+
+    def _with_predicate(self, predicate: str) -> list[Triple]:
+        return self._triples(f"predicate = ? ORDER BY {_ORDERS['predicate',]}", as_json(predicate))
+
+    def _about(self, subjects: Sequence[str]) -> list[Triple]:
+        return self._triples(f"subject IN {ANY_OF} ORDER BY {_ORDERS['subject',]}", listing(map(as_json, subjects)))
+
+    def _triples(self, condition: str, argument: str) -> list[Triple]:
+        sql = f"SELECT '[' || subject || ',' || predicate || ',' || content || ']' AS item {_TRIPLES} AND {condition}"
+        return list(map(Triple._make, json.loads(b"[%b]" % self._joined(sql, argument))))
+
+    def _memories(self, entry_type: str | None) -> Iterator[Entry]:
+        """In pages, and without the embeddings that a recall has no use for."""
+        is_used = f"json_array_length(content, '$.embedding') = {recall.DIMENSIONS}"
+        item = f"""'["' || id || '",' || iif({is_used}, content, json_remove(content, '$.embedding')) || ']'"""
+        where = "store = 'memories' AND id > ?1 AND (?2 = 'null' OR +subject = ?2)"
+        sql = f"SELECT {item} AS item FROM (SELECT id, content FROM present WHERE {where} ORDER BY id LIMIT {_PAGE})"
+        last = ""
+        while page := json.loads(b"[%b]" % self._joined(sql, last, as_json(entry_type))):
+            yield from (entry | {"id": memory_id} for memory_id, entry in page)
+            last = page[-1][0]
+
+    def _joined(self, items: str, *arguments: object) -> bytes:
+        return self._one(f"SELECT CAST(group_concat(item) AS BLOB) FROM ({items})", *arguments) or b""
+
+    def _one(self, sql: str, *arguments: object) -> Any:
+        return self._connection.execute(sql, arguments).fetchone()[0]
+
+
+BY_PATH: dict[str, Callable[[Answers], Answer]] = {
+    f"{API}/triples": Answers.triples,
+    f"{API}/triples/{{id}}": Answers.triple,
+    f"{API}/query": Answers.query,
+    f"{API}/query/subjects": Answers.subjects,
+    f"{API}/query/predicates": Answers.predicates,
+    f"{API}/events": Answers.events,
+    f"{API}/events/{{id}}/chain": Answers.chain,
+    f"{API}/memory/recall": Answers.recall,
+}
+
+
+def _matching(asked: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """The FROM and WHERE for a pattern, and what each column must hold."""
+    parts = zip(("subject", "predicate", "content"), map(asked.get, Triple._fields), strict=True)
+    wanted = {column: as_json(value) for column, value in parts if value is not None}
+    # Only the first may use its index: a subject has fewer triples than a predicate.
+    return _TRIPLES + "".join(f" AND {'+' * bool(at)}{column} = ?" for at, column in enumerate(wanted)), wanted
+
+
+def _ok(*parts: bytes) -> Answer:
+    return Answer(200, JSON_HEADER, b"".join(parts))

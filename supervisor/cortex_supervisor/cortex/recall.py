@@ -1,0 +1,100 @@
+"""Which memories Cortex recalls, and how it ranks them."""
+
+import heapq
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from blake3 import blake3
+
+from cortex_supervisor.cortex.bodies import shapes
+from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
+from cortex_supervisor.cortex.memories import Entry, as_f32
+
+DIMENSIONS = 64
+"""Of the embedding that Cortex makes of a query's text. A memory's counts only if it is as long."""
+
+_FILTERS = {"text": optional(text), "tags": list_of(text), "entry_type": optional(text)}
+_BOUNDS = {"min_importance": optional(shapes.number), "limit": optional(shapes.count)}
+QUERY = record(_FILTERS | _BOUNDS, text=None, tags=(), entry_type=None, min_importance=None, limit=None)
+
+_as_cortex_writes = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+
+
+def recall(query: Mapping[str, Any], entries: Iterable[Entry], now: float) -> list[Entry]:
+    """`query` is a body as `QUERY` reads it."""
+    ranking = _Ranking(query, now)
+    scored = ((ranking.relevance(entry), entry) for entry in entries if ranking.admits(entry))
+    if query["limit"] is None:
+        best = sorted(scored, key=lambda each: each[0], reverse=True)
+    else:
+        best = heapq.nlargest(min(query["limit"], 2**31), scored, key=lambda each: each[0])
+    return [_result(entry, relevance) for relevance, entry in best]
+
+
+class _Ranking:
+    """A type overrides the text and the tags, and a text overrides the tags. Only types and tags filter."""
+
+    def __init__(self, query: Mapping[str, Any], now: float) -> None:
+        self._now = now
+        self._type = query["entry_type"]
+        by_tags = self._type is None and query["text"] is None
+        self._tags = [tag.lower().strip() for tag in query["tags"]] if by_tags else []
+        self._text = None if self._type is not None or self._tags else (query["text"] or "").lower()
+        self._embedding = _embed(self._text or "")
+        self._least = -math.inf if query["min_importance"] is None else _narrowed(query["min_importance"])
+
+    def admits(self, entry: Entry) -> bool:
+        return (
+            self._type in (None, entry["entry_type"])
+            and _importance(entry) >= self._least
+            and (not self._tags or any(tag in entry["tags"] for tag in self._tags))
+        )
+
+    def relevance(self, entry: Entry) -> float:
+        metadata = entry["metadata"]
+        hours = max(0, int(self._now - metadata["created_at"] / 1e6)) / 3600
+        score: float = 0.3 * metadata["attention"] + 0.2 * _importance(entry) + 0.2 / (1 + hours)
+        if self._tags:
+            score += 0.15 * sum(tag in entry["tags"] for tag in self._tags) / len(self._tags)
+        if self._text and len(entry.get("embedding") or ()) == DIMENSIONS:
+            score += 0.15 * _cosine(self._embedding, entry["embedding"])
+        if self._text is not None and (
+            self._text in entry["entry_type"].lower() or self._text in _as_cortex_writes(entry["data"]).lower()
+        ):
+            score += 0.2
+        return min(score, 1.0)
+
+
+def _embed(words: str) -> list[float]:
+    """Each word's hash fills the first half."""
+    columns = zip(*(blake3(word.encode()).digest() for word in words.split()), strict=True)
+    return [sum(column) / 255 - 0.5 * len(column) for column in columns]
+
+
+def _cosine(start: Sequence[float], whole: Sequence[float]) -> float:
+    lengths = math.hypot(*start) * math.hypot(*whole)
+    return sum(a * b for a, b in zip(start, whole, strict=False)) / lengths if lengths else 0.0
+
+
+def _narrowed(number: float) -> float:
+    narrow = as_f32(number)
+    return math.copysign(math.inf, number) if narrow is None else narrow
+
+
+def _importance(entry: Entry) -> float:
+    importance = entry["metadata"]["importance"]
+    return math.inf if importance is None else float(importance)
+
+
+def _result(entry: Entry, relevance: float) -> Entry:
+    metadata = entry["metadata"]
+    return {key: entry[key] for key in ("id", "entry_type", "data", "tags")} | {
+        "importance": metadata["importance"],
+        "relevance": as_f32(relevance),
+        "source": "ShortTerm",
+        "created_at": str(metadata["created_at"]),
+        "last_accessed": str(metadata["last_accessed"]),
+        "access_count": metadata["access_count"],
+    }

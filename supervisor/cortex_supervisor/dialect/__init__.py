@@ -1,0 +1,43 @@
+"""The Mayros dialect: what the proxy changes at its edge, so that Mayros and Cortex understand each other.
+
+No I/O. Inside the proxy, in the journal and in the archive, everything has Cortex's shapes.
+"""
+
+from collections.abc import Callable
+
+from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.routes import API, Route
+from cortex_supervisor.dialect import names, traces
+
+CORTEXS_SHARE = 0.7
+"""Of Mayros's `timeoutMs`, for waiting for Cortex. The rest is for the fallback."""
+WHOLE_SHARE = 0.95
+
+_REQUESTS: dict[tuple[str, str], Callable[[Request], Request]] = {
+    ("POST", f"{API}/events"): traces.to_store,
+    ("GET", f"{API}/events"): traces.to_list,
+}
+_ANSWERS: dict[tuple[str, str], Callable[[Request, bytes], bytes]] = {
+    ("POST", f"{API}/triples"): names.in_triples,
+    ("GET", f"{API}/triples"): names.in_triples,
+    ("GET", f"{API}/triples/{{id}}"): names.in_triples,
+    ("POST", f"{API}/triples/batch"): names.in_batch,
+    ("POST", f"{API}/query"): names.in_matches,
+    ("GET", f"{API}/query/subjects"): names.in_list,
+    ("GET", f"{API}/query/predicates"): names.in_list,
+    ("GET", f"{API}/events"): traces.listed,
+}
+
+
+def for_cortex(route: Route, request: Request) -> Request:
+    """Raises InvalidBody for traces that cannot be put in Cortex's shape."""
+    translate = _REQUESTS.get((route.method, route.path))
+    return translate(request) if translate else request
+
+
+def for_mayros(route: Route, request: Request, answer: Answer) -> Answer:
+    """`request` is as Mayros sent it."""
+    translate = _ANSWERS.get((route.method, route.path))
+    if not translate or not answer.ok:
+        return answer
+    return answer._replace(body=translate(request, answer.body) if answer.body else b"", head_length=None)

@@ -1,0 +1,43 @@
+"""Telling a Cortex that answers nothing from one that is slow to answer one request.
+
+Time is counted in ticks, so that a stall of our own is never taken for Cortex's.
+"""
+
+TICK = 0.025
+PROBE_AFTER = 0.1
+SUSPECTED_AFTER = 0.1
+CERTAIN_AFTER = 2.0
+_SCANS_AHEAD = 2
+"""Of a probe, at worst: each holds the lock that the probe needs."""
+
+
+class Silence:
+    def __init__(self, between_probes: float = 0.0) -> None:
+        self.is_suspected = False
+        """A probe has gone unanswered for a moment."""
+        self.is_certain = False
+        self._between_probes = between_probes
+        self._since_probe = between_probes
+        self._quiet = 0.0
+        self._unanswered: float | None = None
+
+    @property
+    def wants_probe(self) -> bool:
+        return self._quiet >= PROBE_AFTER and self._since_probe >= self._between_probes
+
+    def probed(self) -> None:
+        self._since_probe = 0.0
+        self._unanswered = self._unanswered or 0.0
+
+    def heard(self) -> None:
+        self._quiet, self._unanswered = 0.0, None
+        self.is_suspected = self.is_certain = False
+
+    def tick(self, scan_cost: float) -> None:
+        """Somebody has waited for another tick, and Cortex has answered nobody."""
+        self._quiet += TICK
+        self._since_probe += TICK
+        if self._unanswered is not None:
+            self._unanswered += TICK
+            self.is_suspected = self._unanswered >= SUSPECTED_AFTER
+            self.is_certain = self._unanswered >= CERTAIN_AFTER + _SCANS_AHEAD * scan_cost

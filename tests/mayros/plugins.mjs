@@ -1,0 +1,77 @@
+// What Mayros's plugins do with Cortex: memories and rules as triples, traces, and a monitor that gates stores.
+const NS = "mayros";
+const TRUST_HEALTHY_MS = 15_000;
+const TRUST_UNHEALTHY_MS = 5_000;
+
+export class Plugins {
+  #client;
+  #health = { isGood: false, until: 0 };
+
+  constructor(client) {
+    this.#client = client;
+  }
+
+  /** Returns false, having sent nothing, while the last health probe was bad. */
+  async store(id, text) {
+    if (!(await this.#isHealthy())) return false;
+    const parts = { text, category: "fact", importance: 0.7, createdAt: new Date().toISOString(), source: "user" };
+    await this.#describe(`${NS}:memory:${id}`, `${NS}:memory`, { ...parts, ownedBy: { node: `${NS}:agent:main` } });
+    return true;
+  }
+
+  /** The texts of the `most` memories whose ids sort last, and how many there are. */
+  async recall(most) {
+    const pattern = { predicate: `${NS}:memory:ownedBy`, object: { node: `${NS}:agent:main` } };
+    const subjects = await this.#subjects(pattern);
+    const texts = [];
+    for (const subject of subjects.slice(-most)) texts.push((await this.#read(subject))(":text"));
+    return { texts, total: subjects.length };
+  }
+
+  async addRule(id, content) {
+    await this.#describe(`${NS}:rule:global:${id}`, `${NS}:rule`, { content, scope: "global", priority: 1, enabled: true });
+  }
+
+  async resolveRules() {
+    const contents = [];
+    for (const subject of await this.#subjects({ predicate: `${NS}:rule:scope`, object: "global" })) {
+      const part = await this.#read(subject);
+      if (part(":enabled") !== false && part(":content")) contents.push(part(":content"));
+    }
+    return contents;
+  }
+
+  async trace(id, fields) {
+    const event = { subject: `${NS}:event:${id}`, type: "tool_call", agentId: "main", durationMs: 3, fields };
+    await this.#client.call("POST", "/events", { events: [{ ...event, timestamp: new Date().toISOString() }] });
+  }
+
+  async traces() {
+    return (await this.#client.call("GET", "/events?agentId=main&limit=10000")).events;
+  }
+
+  async #isHealthy() {
+    if (performance.now() >= this.#health.until) {
+      const isGood = await this.#client.isHealthy();
+      this.#health = { isGood, until: performance.now() + (isGood ? TRUST_HEALTHY_MS : TRUST_UNHEALTHY_MS) };
+    }
+    return this.#health.isGood;
+  }
+
+  async #describe(subject, prefix, parts) {
+    for (const [name, object] of Object.entries(parts)) {
+      await this.#client.call("POST", "/triples", { subject, predicate: `${prefix}:${name}`, object });
+    }
+  }
+
+  async #subjects(pattern) {
+    const { matches } = await this.#client.call("POST", "/query", { ...pattern, limit: 10_000 });
+    return matches.map((match) => match.subject).sort();
+  }
+
+  /** Passes a name back just as it came, and finds a part by the end of its predicate. */
+  async #read(subject) {
+    const { triples } = await this.#client.call("GET", `/triples?${new URLSearchParams({ subject })}`);
+    return (ending) => triples.find((triple) => triple.predicate.endsWith(ending))?.object;
+  }
+}
