@@ -14,7 +14,12 @@ def examine(installation: Installation) -> list[Finding]:
     mayros = plugin_blocks()
     if mayros.file is None:
         return [ok("It has no configuration file here.")]
-    return list(_problems(mayros, installation.settings.cortex)) or [ok(f"{mayros.file} sends it to the supervisor.")]
+    settings = installation.settings
+    findings = list(_problems(mayros, settings.cortex)) or [ok(f"{mayros.file} sends it to the supervisor.")]
+    if settings.supervisor.dialect != "mayros":
+        message = "Mayros and Cortex disagree on names and traces, so its rules are never found and its traces refused."
+        findings.append(warning("mayros_dialect", message, 'Set supervisor.dialect to "mayros", and run `reload`.'))
+    return findings
 
 
 def _problems(mayros: PluginBlocks, ours: Cortex) -> Iterator[Finding]:
