@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from http.client import HTTPException
 
 from cortex_supervisor.cortex.triples import Triple
-from tests.chaos.model import Outcome, outcome_of
+from tests.chaos.model import Outcome, Write, outcome_of
 from tests.support import api
 from tests.support.archive import WELL_FORMED
 
@@ -42,6 +42,7 @@ class Client:
             self._create_triple: 3,
             self._delete_triple: 3,
             self._toggle_triple: 6,
+            self._look_up: 1,
             self._batch: 1,
             self._events: 0.5,
             self._remember: 3,
@@ -82,6 +83,21 @@ class Client:
         else:
             write, answer = self._write("delete triple", [entry], "DELETE", f"{api.TRIPLES}/{Triple(**triple).id()}")
         self._observe(entry, write, answer)
+
+    def _look_up(self):
+        """Whether Cortex or the archive answers, it must know of every acknowledged write."""
+        entry = self._random.choice(self._own + self._triples[-_FEW:])
+        read = Write("lookup", creates=False, sent=time.monotonic())
+        try:
+            answer = self._http.get(f"{api.TRIPLES}/{Triple(**api.triple(entry.name)).id()}")
+        except (OSError, HTTPException):
+            return
+        source = answer.headers.get(api.FALLBACK, "Cortex")
+        if answer.status in (200, 404) and source != "stale":
+            read.ended, read.answer = time.monotonic(), f"{answer.status} from {source}"
+            with self._lock:
+                self._model.lookups[source] += 1
+                self._model.observe(entry, read, present=answer.status == 200)
 
     def _batch(self):
         # Cortex keeps a large batch in a file of its own, which it does not sync.

@@ -81,6 +81,8 @@ class Model:
         self.writes = []
         self.entries = defaultdict(list)
         """By store and name."""
+        self.lookups = Counter()
+        """By who answered."""
         self._findings = {}
 
     @property

@@ -19,6 +19,7 @@ def figures(run):
     yield _tally("kinds of damage", run.target.damages.elements())
     yield _tally("acknowledged writes", (write.kind for write in acknowledged))
     yield _tally("of which queued (202)", (write.kind for write in acknowledged if write.answer.startswith("202")))
+    yield _tally("lookups that were checked", run.model.lookups.elements())
     for outcome in (Outcome.IN_DOUBT, Outcome.REFUSED):
         yield _tally(f"writes {outcome}", (_gist(write.answer) for write in writes if write.outcome is outcome))
     yield ", ".join([*(f"{wrong} {run.model.count(wrong)}" for wrong in Wrong), f"rejected {run.target.rejected}"])

@@ -26,6 +26,7 @@ _CORTEX_ARGUMENTS = ("--flush-interval", "1")
 _CORTEX = {"resilience": {"timeoutMs": 700, "circuitResetMs": 200}}
 _SUPERVISOR = {
     "holdMs": 150,
+    "archive": {"reads": True},
     "extraArgs": _CORTEX_ARGUMENTS,
     "restart": {"maxAttempts": 1_000_000, "backoffMs": 5, "stableMs": 100},
     "health": {"intervalMs": 100, "timeoutMs": 500, "failures": 3, "startTimeoutMs": 2500},

@@ -44,6 +44,8 @@ def test_rows_for_memories_and_proofs_go_once_the_archive_has_them(make_daemon):
 
 def test_a_full_memory_is_reported_and_what_it_evicted_does_not_displace_the_rest(make_daemon):
     daemon = make_daemon(supervisor={"memories": {"maxBytes": 2**20}}).start()
+    daemon.wait_until_delivered()
+    daemon.fault({"path": "/api/v1/memory/stats", "status": 500, "times": 1})  # The first look fails.
     for number in range(8):
         accepted(daemon.http.post(api.REMEMBER, api.memory(number) | {"tags": ["x" * 200_000]}))
     status = daemon.wait_for(lambda status: status["cortex"]["memoryFull"], "a full memory")

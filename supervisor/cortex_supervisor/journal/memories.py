@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence, Set
-from contextlib import suppress
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.memories import DEFAULT_MAX_BYTES, DEFAULT_MAX_ENTRIES
@@ -96,7 +95,7 @@ class MemoryQueue(EntryQueue):
 
     async def sweep(self, pool: Pool) -> None:
         """Notices evictions. It lists the memories only if Cortex was out of room, and holds fewer than we think."""
-        with suppress(Failure, JournalError):
+        try:
             async with self._one_at_a_time:
                 self._changed, was_out_of_room = False, self.capacity.may_have_evicted
                 stats = await read_memory_stats(pool)
@@ -104,6 +103,8 @@ class MemoryQueue(EntryQueue):
                     await self._look(pool)
                     self.capacity.has_evicted = True
                 self.capacity.observe(stats.held, stats.bytes)
+        except (Failure, JournalError):
+            self._changed = True  # Or an eviction would go unnoticed until the next write.
 
     def _landed(self, write: Write, new_id: str, pool: Pool) -> None:
         super()._landed(write, new_id, pool)
