@@ -181,9 +181,7 @@ class Trial:
 
     def a_second_service(self) -> str:
         config, unit, port = HOME / "work.json5", "cortex-supervisor-work.service", 29090
-        config.write_text(
-            json.dumps({"cortex": {"dataDir": "work", "port": port}, "supervisor": {"upstreamPort": 29092}})
-        )
+        config.write_text(json.dumps({"cortex": {"dataDir": "work", "port": port}}))
         install = [*self.service, "install", *self.scope, "--config", str(config)]
         assert "--name" in run(*install, check=False).stdout
         run(*install, "--name", "work")

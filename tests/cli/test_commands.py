@@ -154,7 +154,7 @@ def test_update_installs_with_no_daemon_and_replaces_under_one(command, invoke, 
     assert "(100%)" in updated.stderr
     assert "0.9.2" in updated.stdout
     assert cortex_supervisor.status(project.config)["cortex"]["version"] == "0.9.2"
-    assert not list(project.layout.ours.glob("fetch-*"))
+    assert not list(project.layout.scratch.glob("*"))
 
     def child_and_backups():
         return cortex_supervisor.status(project.config)["cortex"]["pid"], set(project.layout.backups.iterdir())
@@ -167,7 +167,7 @@ def test_update_installs_with_no_daemon_and_replaces_under_one(command, invoke, 
 def test_update_removes_a_killed_download_and_spares_one_under_way(invoke, project):
     def folders_after_another_update():
         assert "no such file" in invoke("update", project.home / "missing", "--config", project.config).stderr
-        return len(list(project.layout.ours.glob("fetch-*")))
+        return len(list(project.layout.scratch.glob("*")))
 
     with socket.create_server(("127.0.0.1", 0)) as silent:
         silent.settimeout(30)
@@ -180,5 +180,5 @@ def test_update_removes_a_killed_download_and_spares_one_under_way(invoke, proje
                     first.wait()
             finally:
                 first.kill()
-    assert len(list(project.layout.ours.glob("fetch-*"))) == 1
+    assert len(list(project.layout.scratch.glob("*"))) == 1
     assert folders_after_another_update() == 0

@@ -1,6 +1,9 @@
 """Variables and relative paths, in every setting that names a file."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.settings.load import load
 from cortex_supervisor.settings.locate import data_dir
+from tests.support.daemon import COMMAND
 
 VARIABLE = "CORTEX_SUPERVISOR_CORTEX__DATA_DIR"
 
@@ -74,3 +78,11 @@ def test_every_other_path_means_what_the_data_folder_would(home, configure, writ
     paths = {settings.cortex.binary_path, ours.backup.folder, ours.remote.cert_file, ours.remote.key_file}
     assert paths == {ours.remote.clients[0].token_file} == {path}
     assert list(ours.checks[0].command) == [str(path), written]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names are always UTF-8")
+def test_a_path_that_the_locale_cannot_spell_is_refused_by_name(configure):
+    configure(cortex={"dataDir": "/srv/données"})
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([COMMAND, "status"], env=ascii_only, capture_output=True, text=True)
+    assert done.returncode == 78 and "cortex.dataDir: cannot be a file's name in this locale" in done.stderr

@@ -1,27 +1,22 @@
 """`update`: fetches a candidate binary here, where progress can be shown, and hands it to the daemon."""
 
-import fcntl
 import filecmp
-import os
-import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cortex_supervisor import client
-from cortex_supervisor.cli.common import config_option, examples, json_option, scratch_folder
+from cortex_supervisor.cli.common import config_option, ending_on_sigterm, examples, json_option
 from cortex_supervisor.cli.terminal import report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.ownership.account import create_as_owner
 from cortex_supervisor.words import mebibytes
 
 _BYTES_PER_LINE = 8 * 1024 * 1024
-_SCRATCH = "fetch-"
 
 
 @click.command(
@@ -44,14 +39,14 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
     """
     if latest == (source is not None):
         raise click.UsageError("give either SOURCE or --latest")
+    from cortex_supervisor.backup.scratch import scratch
     from cortex_supervisor.settings.load import load
     from cortex_supervisor.update import fetch
 
     settings = load(config).settings
     layout, limits = Layout(settings.cortex.data_dir), settings.supervisor.update
     try:
-        create_as_owner(layout)
-        with _download_folder(layout) as folder:
+        with ending_on_sigterm(), scratch(layout) as folder:
             candidate = folder / "aingle-cortex"
             with _progress() as progress:
                 options: dict[str, Any] = {"sha256": sha256, "max_bytes": limits.max_bytes, "progress": progress}
@@ -64,23 +59,6 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
     except OSError as error:
         raise SupervisorError(f"cannot update Cortex: {error}") from None
     report(answer, answer["message"], as_json=as_json)
-
-
-@contextmanager
-def _download_folder(layout: Layout) -> Iterator[Path]:
-    """Also removes those that killed commands left. Each live one holds a shared lock, which dies with it."""
-    lock = os.open(layout.ours, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Another is under way, so the next one will clean up.
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for left in layout.ours.glob(f"{_SCRATCH}*"):
-                shutil.rmtree(left, ignore_errors=True)
-        with suppress(OSError):  # Where a folder cannot be locked, nobody cleans up either.
-            fcntl.flock(lock, fcntl.LOCK_SH)
-        with scratch_folder(_SCRATCH, layout.ours) as folder:
-            yield folder
-    finally:
-        os.close(lock)
 
 
 def _already_installed(candidate: Path, layout: Layout, configured: Path | None) -> dict[str, Any] | None:

@@ -99,7 +99,15 @@ def setting_path(text: str, base: Path = Path()) -> str | Unusable:
             return Unusable(f"needs the variable {name}, which is unset or empty; set it, or write the path out")
     if os.path.expanduser(text).startswith("~"):  # noqa: PTH111
         return Unusable(f"{text.partition('/')[0]} is no user's home; write ~/ for your own")
-    return str(absolute(VARIABLE.sub(lambda found: os.environ[found[1] or found[2]], text), base))
+    return if_encodable(absolute(VARIABLE.sub(lambda found: os.environ[found[1] or found[2]], text), base))
+
+
+def if_encodable(path: Path) -> str | Unusable:
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError as error:
+        return Unusable(f"cannot be a file's name in this locale ({error.encoding}); set LC_ALL=C.UTF-8")
+    return str(path)
 
 
 def is_path(text: str) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.settings.documents import Unusable, parse, read_text
-from cortex_supervisor.settings.layers import PATH_KEYS, Layer, Values, absolute, is_path, merge, nest
+from cortex_supervisor.settings.layers import PATH_KEYS, Layer, Values, absolute, if_encodable, is_path, merge, nest
 
 SIDECAR_PLUGIN = "memory-semantic"
 """The plugin whose block Mayros spawns Cortex from."""
@@ -115,7 +115,7 @@ class MayrosConfig:
             path = self._path(text, file.parent)
             if (bare := re.match(r"\$(\w+)", text)) and not os.path.lexists(path):
                 return Unusable(f"Mayros does not expand {bare[0]}; write ${{{bare[1]}}}")
-            return str(path)
+            return if_encodable(path)
         return text
 
     def _substitute(self, text: str, reference: re.Pattern[str]) -> str:
