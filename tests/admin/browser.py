@@ -39,12 +39,25 @@ class Page:
         self._socket = socket
         self._ids = itertools.count(1)
         self._session = {}
+        self._tabs = []
 
     async def attach(self):
+        """Opens a tab, and turns to it."""
+        self._session = {}
         target = await self.call("Target.createTarget", url="about:blank")
+        self._tabs.append(target)
         self._session = await self.call("Target.attachToTarget", flatten=True, **target)
         for domain in ("Runtime", "Log", "Network"):
             await self.call(f"{domain}.enable")
+
+    async def close_other_tabs(self):
+        for tab in self._tabs[:-1]:
+            await self.call("Target.closeTarget", **tab)
+        del self._tabs[:-1]
+
+    async def visit(self, daemon):
+        await self.call("Page.navigate", url=f"http://127.0.0.1:{daemon.port}/_supervisor/")
+        await self.shows("#connection", "live")
 
     async def call(self, method, **params):
         number = next(self._ids)

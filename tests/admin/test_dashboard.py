@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.admin.browser import open_page
 from tests.support import api
 
@@ -8,6 +10,7 @@ MARKUP = '<img src=x onerror="document.title=1"><b id=injected>'
 NO_OVERFLOW = "document.documentElement.scrollWidth <= innerWidth"
 
 
+@pytest.mark.slow
 async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(make_daemon, tmp_path):
     async with open_page(tmp_path / "browser") as page:
         daemon = make_daemon(supervisor={"restart": {"maxAttempts": 0}}).start()
@@ -18,8 +21,8 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         assert await page.text("#cause strong") == "No"
         assert f"PID {daemon.child_pid}" in await page.text("#cortex")
 
-        assert daemon.http.post(api.REMEMBER, api.memory("before")).status == 201
-        await page.wait_for("document.querySelector('#latency path.first').getAttribute('d')")
+        assert daemon.http.post(api.REMEMBER, api.memory("before"), headers={"User-Agent": MARKUP}).status == 201
+        await page.wait_for("document.querySelector('#latency path.first')?.getAttribute('d')")
         await page.shows("#cortex", "%")
         await page.shows("#archive div:nth-child(3) dd", "1")
 
@@ -39,7 +42,7 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         # A check's name reaches the reasons, the checks and the timeline.
         daemon.configure(supervisor={"checks": [{"name": MARKUP + "w" * 200, "command": ["false"]}]})
         assert daemon.control("POST", "reload").status == 200
-        for place in ("#reasons", "#checks", "#timeline"):
+        for place in ("#reasons", "#checks", "#timeline", "#clients"):
             await page.shows(place, MARKUP)
         assert await page.evaluate("document.querySelectorAll('img, #injected').length") == 0
 
@@ -57,14 +60,16 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         await page.shows("#connection", "live")
 
         daemon.stop()
-        await page.shows("#verdict", "Supervisor gone")
-        assert "cortex-supervisor ensure" in await page.text("#action p")
+        await page.shows("#verdict", "Supervisor stopped")
+        assert "SIGKILL" not in await page.text("#summary") + await page.text(".wide")
+        assert f"cortex-supervisor ensure --config {daemon.config}" in await page.text("#action p")
         daemon.start()
         await page.shows("#cortex", f"PID {daemon.child_pid}")
         assert "resent 1 write" in await page.text("#timeline")
+        assert await page.text("#last-exit") == ""
 
-        asked = {each["request"]["url"] for each in page.seen("Network.requestWillBeSent")}
-        assert asked - {"data:,"} == {home, f"{home}/", f"{home}/events"}
+        asked = {each["request"]["url"].partition("?")[0] for each in page.seen("Network.requestWillBeSent")}
+        assert asked - {"data:,"} == {home, f"{home}/", f"{home}/events", f"{home}/traffic"}
         assert page.seen("Runtime.exceptionThrown") == []
         assert [each for each in page.seen("Log.entryAdded") if each["entry"]["source"] != "network"] == []
 

@@ -103,3 +103,20 @@ def test_listing_the_queue_makes_no_data_folder(invoke, own_home):
 @pytest.mark.parametrize("arguments", ["queue --config missing.json5 list", "queue list --config missing.json5"])
 def test_queue_takes_config_after_either_word(invoke, arguments):
     assert "missing.json5: no such file" in invoke(*arguments.split()).stderr
+
+
+def test_logs_since_joins_the_rotated_files_to_what_the_daemon_has_kept(invoke, scripted, default_layout):
+    def entry(minute):
+        return {"timestamp": f"2026-01-02T03:{minute:02}:00Z", "level": "info", "event": f"<{minute}>"}
+
+    def shown(*options):
+        return [line.split()[-1] for line in invoke("logs", "--since", *options).stdout.splitlines()]
+
+    scripted.answers["/_supervisor/logs"] = (200, {"entries": [entry(minute) | {"n": minute} for minute in (4, 5)]})
+    assert "begins at" in invoke("logs", "--since", "2026-01-02T03:02Z").stderr
+    as_text = "2026-01-02T03:02:00Z [info] <2>\n  <traceback>\n"
+    default_layout.log.with_name("daemon.log.1").write_text(f"{json.dumps(entry(1))}\n{as_text}")
+    default_layout.log.write_text("".join(f"{json.dumps(entry(minute))}\n" for minute in (3, 4, 5)))
+    assert shown("2026-01-02T03:02Z") == ["<2>", "<traceback>", "<3>", "<4>", "<5>"]
+    assert (shown("2026-01-02T03:05Z"), shown("2026-01-02T03:00Z", "-n", 2)) == (["<5>"], ["<4>", "<5>"])
+    assert "such as 90s" in invoke("logs", "--since", "yesterday").stderr

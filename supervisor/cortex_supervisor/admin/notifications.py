@@ -52,13 +52,14 @@ class Notifications:
 
     def observe(self, verdict: Verdict, url: str, tasks: asyncio.TaskGroup) -> None:
         for notice in self.alarm.observe(verdict) if self._targets else ():
+            document = encode(notice, verdict.status, url)
             for target in self._targets:
                 if target not in self._waiting:
                     self._waiting[target] = deque(maxlen=MOST_WAITING)
                     sender = tasks.create_task(self._send_all(target))
                     self._senders.add(sender)
                     sender.add_done_callback(self._senders.discard)
-                self._waiting[target].append(encode(notice, verdict.status, url))
+                self._waiting[target].append(document)
 
     async def finish(self, seconds: float) -> None:
         if self._senders:

@@ -91,17 +91,17 @@ class Alarm:
         present = self._present
         reasons = " ".join(reason.message for reason in verdict.reasons[:_MOST_REASONS])
         if any(new.endswith("!") or self._lasted[new] >= LASTING_SECONDS for new in present - self.told):
+            if now - self._relieved >= RELAPSE_SECONDS:
+                self._calm = FIRST_CALM_SECONDS
             self.told |= present
             self._recovery = ""
             yield Notice(verdict.status, reasons)
-            return
-        # Each relapse makes the next good news wait longer, so that what flaps stays one trouble.
-        calm = self._calm if now - self._relieved < RELAPSE_SECONDS else FIRST_CALM_SECONDS
-        if present < self.told and now - self._changed >= max(calm, LASTING_SECONDS if present else 0):
+        elif present < self.told and now - self._changed >= max(self._calm, LASTING_SECONDS if present else 0):
             news = f"Better, but not well yet. {reasons}" if present else "Everything works again."
             yield Notice(verdict.status, f"{news} {self._recovery}".rstrip())
             self.told, self._recovery = present, ""
-            self._calm, self._relieved = min(4 * calm, LONGEST_CALM_SECONDS), now
+            # After a relapse the next good news waits longer, so that what flaps becomes one trouble.
+            self._calm, self._relieved = min(4 * self._calm, LONGEST_CALM_SECONDS), now
             self._lasted.clear()
             self._last_seen.clear()
 

@@ -1,0 +1,96 @@
+import json
+import re
+
+import pytest
+
+from tests.support import api
+from tests.support.binaries import BareCortex, real_cortex
+from tests.support.net import wait_until
+
+
+def history(daemon):
+    return [(each["kind"], each["level"]) for each in daemon.status()["incidents"]]
+
+
+@pytest.mark.slow
+def test_the_daemons_own_stops_and_deaths_and_its_traffic_are_remembered(make_daemon):
+    daemon = make_daemon().start()
+    for _ in range(3):
+        daemon.http.get(api.TRIPLES, headers={"X-Cortex-Client": "planner", "User-Agent": "node"})
+    daemon.http.get(api.TRIPLES, headers={"User-Agent": "node"})
+    daemon.stop()
+    daemon.start()
+    daemon.kill()
+    daemon.start()
+    wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
+    assert history(daemon) == [("daemon", "none"), ("daemon", "none"), ("daemon", "bad"), ("recovery", "good")]
+    assert "stopped on request" in daemon.incidents("daemon")[0]
+    traffic = daemon.http.get("/_supervisor/traffic").json
+    assert [(each["name"], each["requests"]) for each in traffic["clients"]] == [("planner", 3), ("node", 1)]
+    assert (traffic["step"], sum(point["requests"] for point in traffic["points"])) == (60, 4)
+    assert {daemon.http.get(f"/_supervisor/traffic?seconds={bad}").status for bad in ("0", "x", "86401")} == {400}
+
+
+def test_a_missing_binary_is_an_outage(make_daemon):
+    daemon = make_daemon(False).start("absent")
+    wait_until(lambda: daemon.incidents("absent"), what="the incident")
+    assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
+    assert daemon.http.get("/api/v1/unknown").status == 503
+    daemon.install()
+    wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
+    assert history(daemon) == [("absent", "bad"), ("recovery", "good")]
+    figures = daemon.status()["incidents"][-1]["figures"]
+    assert {name: n for name, n in figures.items() if n and name != "seconds"} == {
+        "queued": 1,
+        "failed": 1,
+        "delivered": 1,
+    }
+
+
+def test_the_wait_for_the_next_round_of_restarts_counts_down(make_daemon):
+    limits = {"restart": {"maxAttempts": 0, "retryFailedMs": 100_000}}
+    daemon = make_daemon(standin_env={"STANDIN_EXIT_AT_START": "3"}, supervisor=limits).start("failed")
+
+    def wait():
+        return int(re.search(r"or wait (\d+) s", daemon.status()["reasons"][0]["message"])[1])
+
+    first = wait()
+    wait_until(lambda: wait() < first, what="the wait to shorten")
+
+
+@pytest.mark.slow
+def test_slow_and_failed_requests_are_logged_with_their_client_and_time_and_never_a_body(make_daemon):
+    daemon = make_daemon().start()
+    daemon.fault({"path": api.RECALL, "delayMs": 1100}, {"path": "/api/v1/unknown", "status": 503})
+    named = {"X-Cortex-Client": "planner"}
+    daemon.http.get(api.TRIPLES, headers=named)
+    daemon.http.post(api.RECALL, {"text": "private"}, headers=named)
+    daemon.http.get("/api/v1/unknown/private?q=private", headers=named)
+    shown = daemon.run("logs", "--since", "1h", "--json").stdout
+    slow, failed = [entry for entry in map(json.loads, shown.splitlines()) if "client" in entry]
+    assert (slow["event"], slow["route"], slow["client"]) == ("a request was slow", api.RECALL, "planner")
+    assert slow["ms"] >= slow["attemptsMs"] >= 1100 > slow["heldMs"]
+    assert (failed["event"], failed["status"], failed["attempts"]) == ("a request failed", 503, 3)
+    assert "private" not in shown
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_our_folder", [True, False])
+def test_the_way_back_that_is_told_after_an_attached_cortex_dies_works(make_daemon, tmp_path, in_our_folder):
+    daemon = make_daemon(real_cortex(), cortex={"autoStart": False})
+    folder = daemon.layout.data if in_our_folder else tmp_path / "theirs"
+    with BareCortex(real_cortex(), folder, port=daemon.upstream_port):
+        daemon.start().wait_for(lambda status: status["archive"]["state"] == "ready")
+        assert daemon.http.post(api.REMEMBER, api.memory("precious")).status == 201
+    [told] = wait_until(lambda: daemon.incidents("loss"), what="the loss")
+    assert ("1 write" in told, "restore FILE" in told) == (True, not in_our_folder)
+
+    daemon.configure(cortex={"autoStart": True})
+    assert daemon.control("POST", "reload").status == 200
+    daemon.wait_until_delivered()
+    if in_our_folder:
+        daemon.wait_for(lambda _: ("loss", "good") in history(daemon), "the end of the loss")
+    else:
+        [archive] = daemon.layout.set_aside.glob("archive.*/archive.sqlite")
+        assert daemon.run("restore", archive, "--yes").returncode == 0
+    assert api.stored_memories(daemon.http) == ["precious"]
