@@ -10,6 +10,7 @@ from tests.admin.browser import open_page
 from tests.support import api
 from tests.support.binaries import BareCortex
 from tests.support.net import wait_until
+from tests.support.outage import READS
 
 pytestmark = pytest.mark.slow
 
@@ -98,15 +99,16 @@ async def test_the_death_of_an_attached_cortex_says_what_may_be_lost(page, make_
 
 
 async def test_a_frozen_cortex_is_said_to_answer_nothing(page, make_daemon):
-    daemon = make_daemon(supervisor={"health": {"timeoutMs": 1000, "failures": 1000}}).start()
+    daemon = make_daemon(supervisor=READS | {"health": {"failures": 1000}}).start()
     await page.visit(daemon)
     pid = daemon.child_pid
     os.kill(pid, signal.SIGSTOP)
+    assert daemon.http.post(api.RECALL, {}).headers[api.FALLBACK] == "archive"
     await page.shows("#cause p", "Cortex answers nothing")
     assert "live" not in await page.text("#features")
     assert "work" not in await page.text("#reasons")
     os.kill(pid, signal.SIGCONT)
-    await page.shows("#timeline", "Recovered after")
+    await page.shows("#timeline", "1 answered from the archive")
 
 
 async def test_a_full_journal_in_an_outage_makes_one_statement_and_marks_match(page, make_daemon, tmp_path):

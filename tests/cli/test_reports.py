@@ -120,3 +120,12 @@ def test_logs_since_joins_the_rotated_files_to_what_the_daemon_has_kept(invoke, 
     assert shown("2026-01-02T03:02Z") == ["<2>", "<traceback>", "<3>", "<4>", "<5>"]
     assert (shown("2026-01-02T03:05Z"), shown("2026-01-02T03:00Z", "-n", 2)) == (["<5>"], ["<4>", "<5>"])
     assert "such as 90s" in invoke("logs", "--since", "yesterday").stderr
+
+
+def test_status_suggests_the_dialect_where_mayros_is_set_up(invoke, scripted, own_home):
+    scripted.status["dialect"] = "cortex"
+    assert "dialect" not in invoke("status").stdout
+    (own_home / ".mayros" / "mayros.json").write_text("{}")
+    assert 'supervisor.dialect: "mayros"' in invoke("status").stdout
+    scripted.status["dialect"] = "mayros"
+    assert "dialect    mayros\n" in invoke("status").stdout

@@ -12,6 +12,7 @@ from cortex_supervisor.admin.notifications import Notifications
 from cortex_supervisor.admin.traffic_history import BUCKETS, STEP, Sample, TrafficHistory
 from cortex_supervisor.incidents import Incident
 from cortex_supervisor.policy.outage import Outages
+from cortex_supervisor.policy.silence import CERTAIN_AFTER
 from cortex_supervisor.policy.verdict import Phase, Verdict
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.supervise.report import Report
@@ -70,7 +71,8 @@ class Monitor:
     def _state(self) -> object:
         """What cannot wait for the next look. It is asked at every change of the view, so it must stay cheap."""
         view = self._supervisor.view
-        return view.pool, view.why, view.exited, self._supervisor.journal.caught_up_with
+        pool = view.pool
+        return pool, pool and pool.silent, view.why, view.exited, self._supervisor.journal.caught_up_with
 
     def _note_start(self) -> None:
         if (last := self._last_run.found) is None:
@@ -115,7 +117,7 @@ class Monitor:
     def _follow_outage(self, verdict: Verdict) -> None:
         pool = self._supervisor.view.pool
         if is_faulty := any(reason.code in _FAULTS for reason in verdict.reasons):
-            self._outages.note_fault()
+            self._outages.note_fault(ago=CERTAIN_AFTER if pool and pool.silent else 0.0)
         serving = pool is not None and pool is self._supervisor.journal.caught_up_with and not is_faulty
         if outage := self._outages.observe(self._outage_totals(), serving=serving):
             self._outage_began = None

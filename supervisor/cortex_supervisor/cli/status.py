@@ -1,5 +1,6 @@
 """`status`: a few aligned lines, the most important first."""
 
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
 from cortex_supervisor.launch import drift
+from cortex_supervisor.settings.mayros import MayrosConfig
 from cortex_supervisor.words import counted, crash_behind, describe_archive, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
@@ -38,6 +40,7 @@ def status(config: Path | None, as_json: bool) -> None:
         "backup": [_backup(backup)] if (backup := document.get("backup")) else [],
         "breakers": [_breakers(document)],
         "checks": [_check(check) for check in document["checks"]],
+        "dialect": _dialect(document),
         "daemon": [_daemon(document), *([f"{old} {drift.UPGRADE}"] if (old := drift.other_version(document)) else [])],
         "incidents": [_incident(incident) for incident in reversed(document["incidents"][-_INCIDENTS:])],
     }
@@ -85,6 +88,14 @@ def _backup(backup: client.BackupStatus) -> str:
 def _breakers(document: client.Status) -> str:
     tripped = [f"{feature} {state}" for feature, state in document["breakers"].items() if state != "closed"]
     return ", ".join(tripped) or "all closed"
+
+
+def _dialect(document: client.Status) -> list[str]:
+    if (dialect := document.get("dialect")) != "cortex":
+        return [dialect] if dialect else []  # 0.1.0 has none.
+    if MayrosConfig(os.environ).file:
+        return ['cortex; Mayros is set up here, and needs supervisor.dialect: "mayros"']
+    return []
 
 
 def _check(check: client.CheckStatus) -> str:

@@ -66,9 +66,9 @@ class Outages:
         self._calm = deque([(clock(), Counter[str]())])
         self._open: _Open | None = None
 
-    def note_fault(self) -> None:
+    def note_fault(self, ago: float = 0.0) -> None:
         """Without one, an outage is a start, restart or update, and is worth a record only if it cost something."""
-        self._begin().is_fault = True
+        self._begin(ago).is_fault = True
 
     def resume(self, seconds: float, counts: Mapping[str, int]) -> None:
         """Takes over an outage from the last daemon."""
@@ -93,8 +93,8 @@ class Outages:
         outage = self._measure(ended, totals)
         return outage if ended.is_fault or outage.counts.keys() - {"held"} else None
 
-    def _begin(self) -> _Open:
-        self._open = self._open or _Open(self._clock(), self._calm[0][1])
+    def _begin(self, ago: float = 0.0) -> _Open:
+        self._open = self._open or _Open(self._clock() - ago, self._calm[0][1])
         return self._open
 
     def _measure(self, outage: _Open, totals: Counter[str]) -> Outage:

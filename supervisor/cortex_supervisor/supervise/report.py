@@ -47,6 +47,7 @@ class Report:
                 gave_up=self.supervisor.lifecycle.gave_up,
                 blocked=self.supervisor.lifecycle.blocked,
                 said=self.supervisor.runner.liveness.said,
+                silent=view.pool is not None and view.pool.silent,
                 probe_failures=self.supervisor.runner.liveness.failures,
                 spare_port=None if self.address.has_main_port else self.address.spare_port,
                 breakers={feature.value: breaker.state for feature, breaker in breakers if breaker.is_failing},
@@ -128,8 +129,8 @@ class Report:
         }
 
     def _archive(self) -> dict[str, Any]:
-        archive = self.supervisor.archive.status()
-        return archive | {"reads": archive["state"] == "ready" and self.current.settings.supervisor.archive.reads}
+        archive, allowed = self.supervisor.archive, self.current.settings.supervisor.archive.reads
+        return archive.status() | {"reads": allowed and archive.state != "filling" and not archive.detached}
 
     def _set_aside(self, name: str) -> list[str]:
         return sorted(map(str, self.layout.set_aside.glob(f"{name}.*")))
