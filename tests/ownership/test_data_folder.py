@@ -30,7 +30,7 @@ def copy(source, destination):
 
 def assert_writes_are_refused(daemon):
     for path, body in ((TRIPLES, triple("late")), (REMEMBER, memory("late")), (PROOFS, proof("late"))):
-        assert daemon.http.post(path, body).status == 503, path
+        assert daemon.http.post(path, body).status == 507, path
     assert (daemon.status()["status"], daemon.reasons()) == ("unhealthy", {"data_displaced"})
 
 
