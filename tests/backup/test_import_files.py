@@ -84,6 +84,7 @@ BAD = {
     "invalid UTF-8": b'{"subject": "caf\xe9", "predicate": "b", "object": 1}',
     "surrogate": b'{"subject": "\\ud83d", "predicate": "b", "object": 1}',
     "newer cortex-supervisor": b'{"version": 2, "kind": "triple"}',
+    "version must be the number 1": b'{"version": "1", "kind": "triple"}',
     "not the kind 'rule'": b'{"version": 1, "kind": "rule"}',
     "larger than": b'{"subject": "a", "predicate": "b", "object": "%b"}' % (b"x" * 2**20),
     "nested too deeply": b'{"entry_type": "a", "data": %b}' % (b"[" * 5000 + b"]" * 5000),

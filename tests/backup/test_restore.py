@@ -80,6 +80,18 @@ def test_a_backup_gives_its_own_time_or_an_earlier_one_and_a_bad_one_changes_not
     assert api.stored_triples(daemon.http) == ["first"]
 
 
+def test_a_copy_waits_for_the_effect_of_a_write_that_only_cortex_knows(daemon, command):
+    client = Client(daemon.http, "agent")
+    sandbox = client.send("POST", "/api/v1/skills/sandbox", {"namespace": "box"})
+    client.send(
+        "POST", api.TRIPLES, {"subject": f"{sandbox['namespace']}:x", "predicate": "is", "object": {"node": "y"}}
+    )
+    assert command("export").stdout
+    daemon.fault({"method": "GET", "path": api.TRIPLES, "delayMs": 300})
+    client.send("DELETE", f"/api/v1/skills/sandbox/{sandbox['id']}")
+    assert not command("export").stdout
+
+
 def test_no_copy_is_written_over_the_data_or_a_device(daemon, command):
     for name in ("backup", "export"):
         for path in (daemon.layout.archive, daemon.home, daemon.home / "missing" / "file", os.devnull):
@@ -91,6 +103,7 @@ def test_import_only_adds_and_stores_nothing_if_a_line_is_bad(daemon, command):
     Client(daemon.http, "agent").create("there")
     lines = "".join(f"{json.dumps(each)}\n" for each in (api.triple("new"), api.memory("twin"), api.memory("twin")))
     assert "line 4" in command("import", "-", "--yes", input=f"{lines}{{", exit_code=1).stderr
+    assert "is empty" in command("import", "-", "--yes", input="\r\n").stderr
     assert api.stored_triples(daemon.http) == ["there"]
     for expected in (((1, 2, 0), (0, 0, 0)), NOTHING):
         assert changes(json.loads(command("import", "-", "--yes", "--json", input=lines).stdout)) == expected

@@ -80,8 +80,9 @@ def _rows(items: Iterable[Item]) -> Iterator[tuple[object, ...]]:
 def _read(value: object) -> Change:
     if not isinstance(value, dict):
         raise ValueError("expected a JSON object")
-    if "kind" in value and value.get("version", VERSION) != VERSION:
-        raise ValueError(f"it is of version {dumps(value['version'])[:20]}, which needs a newer cortex-supervisor")
+    if "kind" in value and (version := value.get("version", VERSION)) != VERSION:
+        is_later = isinstance(version, int) and version > VERSION
+        raise ValueError("a newer cortex-supervisor wrote it" if is_later else f"version must be the number {VERSION}")
     kind = value.get("kind") or next((kind for kind, names in _FIELDS.items() if names[0] in value), None)
     if not isinstance(kind, str) or kind not in _FIELDS:
         raise ValueError(

@@ -20,6 +20,8 @@ from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.words import counted
 
 FILLING_SECONDS = 300.0
+COMPARING_SECONDS = 60.0
+_POLL_SECONDS = 0.05
 _ERASABLE = "ended IS NOT NULL AND content IS NOT NULL"
 
 
@@ -39,14 +41,9 @@ class Upkeep:
 
     async def catch_up(self, *, whole: bool) -> None:
         """Afterwards the file has every write acknowledged so far and, if `whole`, all that was there before it."""
-        serving, deadline = self._serving, time.monotonic() + FILLING_SECONDS
-        while whole and not (self.is_filled or self._archive.detached):
-            if not serving.worth_waiting or time.monotonic() > deadline:
-                why = "it is still being filled" if serving.replay_pool else f"that needs Cortex, but {serving.trouble}"
-                raise SupervisorError(
-                    f"the archive does not yet hold everything: {why}. See `cortex-supervisor doctor`, and try again."
-                )
-            await serving.changes.until(lambda: self.is_filled, 0.05)
+        if whole:
+            await self._wait_until_filled()
+            await self._wait_until_compared()
         if self._archive.detached:
             raise SupervisorError(
                 "the Cortex being served has other data than the archive. Stop that Cortex, or set another dataDir."
@@ -81,6 +78,27 @@ class Upkeep:
             "waiting": waiting,
             "scrubbed": await self._journal.database.scrub() & archive_is_clean,
         }
+
+    async def _wait_until_filled(self) -> None:
+        serving, deadline = self._serving, time.monotonic() + FILLING_SECONDS
+        while not (self.is_filled or self._archive.detached):
+            if not serving.worth_waiting or time.monotonic() > deadline:
+                why = "that is still under way" if serving.replay_pool else serving.trouble
+                raise SupervisorError(
+                    f"the supervisor must first learn from Cortex what is stored, but {why}. "
+                    "See `cortex-supervisor doctor`, and try again."
+                )
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _wait_until_compared(self) -> None:
+        """Only Cortex knows what a sandbox took with it, or what others stored. If it cannot say, we go without."""
+        journal, deadline = self._journal, time.monotonic() + COMPARING_SECONDS
+        unknown_effects = journal.triples.unknown_effects
+        while self._serving.replay_pool and not self._archive.detached and time.monotonic() < deadline:
+            is_compared = self._archive.facts.get("compared", 0) >= unknown_effects
+            if is_compared and all(queue.ready or queue.stalled for queue in journal.queues):
+                return
+            await asyncio.sleep(_POLL_SECONDS)
 
 
 def _erase(database: Database) -> tuple[int, int]:

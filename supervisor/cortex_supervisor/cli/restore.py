@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from io import BufferedReader
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,18 +104,19 @@ def import_file(config: Path | None, file: Path, **how: bool) -> None:
         raise click.UsageError("standard input cannot also answer the question, so add --yes or --dry-run")
     from cortex_supervisor.backup import differences, exports, json_items, plan
 
+    name = "standard input" if file == _STDIN else file
+
     @contextmanager
     def source(_: Path) -> Iterator["Compare"]:
         binary: Any = BufferedReader(sys.stdin.buffer) if file == _STDIN else file.open("rb")
         try:
-            with (
-                binary,
-                Progress("Reading") as progress,
-                exports.gathered(progress.through(json_items.read_items(binary))) as wanted,
-            ):
-                yield lambda records: (each._replace(delete=()) for each in plan.towards(wanted, records))
+            with binary:
+                items = json_items.read_items(binary)
+                if not (first := list(islice(items, 1))):  # As a failed export leaves it.
+                    say(f"Warning: {name} is empty.", err=True)
+                with Progress("Reading") as progress, exports.gathered(progress.through(chain(first, items))) as wanted:
+                    yield lambda records: (each._replace(delete=()) for each in plan.towards(wanted, records))
         except json_items.BadInput as error:
-            name = "standard input" if file == _STDIN else file
             raise SupervisorError(f"cannot import {name}: {error}. Nothing was stored.") from None
 
     with failing_to("import"):
