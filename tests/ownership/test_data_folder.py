@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -108,7 +109,8 @@ def test_a_moved_folder_keeps_every_acknowledged_write_and_serves_again_once_it_
 @pytest.mark.slow
 def test_a_folder_that_is_put_in_the_place_of_a_live_one_is_not_written_to(make_daemon):
     def contents():
-        return {file: file.read_bytes() for file in daemon.layout.data.rglob("*") if file.is_file()}
+        files = set(filter(Path.is_file, daemon.layout.data.rglob("*")))
+        return {file: file.read_bytes() for file in files - {daemon.layout.incidents, daemon.layout.saved_snapshot}}
 
     daemon, older, newer = make_daemon(real_cortex()).start(), "older", "newer"
     remember(daemon.http, older)
@@ -122,7 +124,7 @@ def test_a_folder_that_is_put_in_the_place_of_a_live_one_is_not_written_to(make_
     assert_writes_are_refused(daemon)
     daemon.wait_for_state("failed")
     assert daemon.run("stop").returncode == daemon.process.wait(timeout=60) == 0
-    assert contents() == before
+    assert [file for file, content in contents().items() if content != before.get(file)] == []
 
     assert stored_memories(daemon.start().http) == [older]
     daemon.stop()

@@ -25,7 +25,7 @@ class Stopped(TypedDict):
     pending: NotRequired[int]
     """Accepted writes that Cortex has yet to get, if there are any."""
     journal: NotRequired[str]
-    """The file in which they wait."""
+    """The file in which they wait, unless that was moved or deleted under the daemon."""
 
 
 def stop(config: str | os.PathLike[str] | None = None) -> Stopped:
@@ -52,11 +52,8 @@ def stop(config: str | os.PathLike[str] | None = None) -> Stopped:
             f"the daemon (PID {pid}) did not finish its stop. Accepted writes are in its journal, for the next start."
         )
     pending = daemon.status["journal"]["pending"]
-    if daemon.displacement and pending:
-        raise SupervisorError(
-            f"the daemon (PID {pid}) has stopped with {counted(pending, 'write')} queued, in a journal that was "
-            "moved or deleted. If it was moved, start a daemon on the folder where it is now."
-        )
+    if daemon.displacement:  # The journal at that path, if there is one, is not this daemon's.
+        return {"stopped": True, "pid": pid, "pending": pending} if pending else {"stopped": True, "pid": pid}
     return _outcome(layout, pid, last_seen=pending)
 
 
@@ -65,7 +62,8 @@ def describe(outcome: Stopped, layout: Layout) -> str:
         return f"No daemon is running on {layout.data}."
     text = f"Stopped the daemon (PID {outcome['pid']})."
     if pending := outcome.get("pending"):
-        text += f" Still queued: {counted(pending, 'write')}, in {outcome['journal']}, for the next start to deliver."
+        where = outcome.get("journal", "a journal that was moved or deleted")
+        text += f" Still queued: {counted(pending, 'write')}, in {where}. A daemon that starts on it delivers them."
     return text
 
 
