@@ -26,6 +26,7 @@ def daemon(make_daemon):
 @pytest.fixture
 def as_0_1_0(tmp_path):
     """The environment in which the command runs that release's code."""
+    pytest.importorskip("filelock")
     command = ["git", "archive", COMMIT_OF_0_1_0, "supervisor"]
     try:
         source = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True).stdout

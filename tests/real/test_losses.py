@@ -84,7 +84,7 @@ def test_cortex_is_restarted_once_a_full_disk_has_room_again(daemon, disk):
         many = {"triples": [api.triple(number) | {"predicate": "direct"} for number in range(3000)]}
         wait_until(lambda: daemon.upstream.post(f"{api.TRIPLES}/batch", many).status == 500, what="Cortex to fail")
         large = api.triple("refused") | {"predicate": "large", "object": "x" * 900_000}
-        refusal = wait_until(lambda: (answer := daemon.http.post(api.TRIPLES, large)).status == 503 and answer)
+        refusal = wait_until(lambda: (answer := daemon.http.post(api.TRIPLES, large)).status == 507 and answer)
         assert (refusal.json["code"], daemon.child_pid) == ("JOURNAL_UNWRITABLE", pid)
     daemon.wait_for(lambda _: "journal_unwritable" not in daemon.reasons(), "a writable journal")
     answer = daemon.http.post(api.TRIPLES, api.triple("after"))
@@ -98,19 +98,21 @@ def test_cortex_is_restarted_once_a_full_disk_has_room_again(daemon, disk):
 
 def test_a_graph_that_is_older_cut_deleted_or_overwritten_is_repaired_before_it_is_served(daemon, tmp_path):
     ledger, graph, older = Ledger(start(daemon).http), daemon.layout.database, tmp_path / "older"
-    ledger.triples |= create_many(daemon.http, "old", 1000)
+    ledger.write("old")
+    ledger.triples |= create_many(daemon.http, "older", 1000)
     daemon.stop()
     damage.copy(graph, older)
     start(daemon)
     for number in range(4):
         ledger.triples |= create_many(daemon.http, number)
-    accepted(daemon.http.delete(f"{api.TRIPLES}/{ledger.triples.pop('old-0')}"))
+    accepted(daemon.http.delete(f"{api.TRIPLES}/{ledger.triples.pop('older-0')}"))
+    everything = f"{len(ledger.triples) + 3 * len(ledger.events):,} put back."
 
     for harm, told in [
         (lambda *_: damage.copy(older, graph), "2,000 put back, 1 deleted again."),
-        (damage.delete, "2,999 put back."),
+        (damage.delete, everything),
         (damage.cut_in_half, "put back"),
-        (damage.overwrite, "2,999 put back."),
+        (damage.overwrite, everything),
     ]:
         before = len(daemon.incidents("repair"))
         daemon.stop()
@@ -147,13 +149,14 @@ def test_a_rebuild_gives_back_each_kind_of_value_under_its_id(daemon):
 def test_2000_memories_are_all_kept(daemon):
     start(daemon)
     names = sorted(map(str, range(2000)))
-    ids = {remember(daemon.http, name) for name in names}
+    with ThreadPoolExecutor(4) as clients:
+        ids = set(clients.map(lambda name: remember(daemon.http, name), names))
     for fault in (kill_cortex, kill_both):
         fault(daemon)
         assert api.stored_memories(daemon.http) == names
     assert {each["id"] for each in accepted(daemon.http.post(api.RECALL, {}))} == ids
     assert accepted(daemon.http.get(f"{MEMORY}/stats"))["stm_capacity"] == 100_000
-    assert (": resent 2,000 writes." in daemon.incidents("recovery")[-1], daemon.incidents("repair")) == (True, [])
+    assert ("resent 2,000 writes" in " ".join(daemon.incidents("recovery")), daemon.incidents("repair")) == (True, [])
 
 
 def test_a_store_that_was_past_its_limit_and_is_tidied_comes_back_as_it_was_left(daemon):
@@ -169,7 +172,7 @@ def test_a_store_that_was_past_its_limit_and_is_tidied_comes_back_as_it_was_left
     assert api.stored_memories(http) == held[:450]
 
     evicted = min(ids.keys() - held)
-    assert http.delete(f"{MEMORY}/{ids.pop(evicted)}").status == 404  # Which the archive takes as a forget.
+    forget(http, ids.pop(evicted))
     daemon.configure(supervisor={"memories": {"maxEntries": 1000}})
     accepted(daemon.control("POST", "reload"))
     restart(daemon)

@@ -46,10 +46,7 @@ class MemoryQueue(EntryQueue):
         # Room that this makes would hide an eviction, and the next start would bring back the wrong memories.
         if write.route.kind is Kind.FORGET and self.capacity.may_have_evicted:
             await self.sweep(sender.pool)
-        answer = await super().transmit(write, sender)
-        if write.route.kind is Kind.FORGET and answer.status == 404:  # The archive holds what Cortex has evicted.
-            self.delivered([write], sender.pool)
-        return answer
+        return await super().transmit(write, sender)
 
     def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
         super().delivered(writes, pool)
