@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.binaries import real_cortex
 from tests.support.daemon import COMMAND
+from tests.support.net import wait_until
 
 
 def processes_naming(folder):
@@ -34,19 +35,26 @@ def test_what_the_demo_prints_works_when_pasted_and_nothing_is_left(own_home, tm
     environment = os.environ | {"TMPDIR": str(scratch), "PATH": os.defpath}
     patient = tmp_path / "patient.json5"
     patient.write_text("{supervisor: {holdMs: 30000}, cortex: {dataDir: '~/not-this'}}")
-    demo = subprocess.Popen([COMMAND, "demo", "--config", patient], stdout=subprocess.PIPE, text=True, env=environment)
+    demo = subprocess.Popen(
+        [COMMAND, "demo", "--config", patient],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=environment,
+    )
     try:
         text = ""
         while "Ctrl-C" not in text:
             line = demo.stdout.readline()
             assert line, text
             text += line
-        assert f"demo on {kind}" in text
-        written, _, read, status = (
-            subprocess.check_output(line, shell=True, text=True) for line in text.splitlines() if line.startswith("  ")
-        )
-        assert "blue" in written
-        assert "blue" in read
+        assert f"demo on {kind}" in text and "Cortex is running" not in text
+        write, *rest = (line for line in text.splitlines() if line.startswith("  "))
+        assert "blue" in subprocess.check_output(write, shell=True, text=True)
+        wait_until(lambda: "Filling" not in subprocess.check_output(rest[-1], shell=True, text=True).title())
+        _, frozen, _, rebuilt, status = (subprocess.check_output(line, shell=True, text=True) for line in rest)
+        assert "blue" in frozen and "X-Cortex-Fallback: archive" in frozen
+        assert "blue" in rebuilt and "X-Cortex-Fallback" not in rebuilt
         assert "1 restart" in status
         assert re.search(r"http://[\d.:]+", status)[0] + "/_supervisor/" in text
         demo.send_signal(ending)

@@ -13,6 +13,7 @@ import click
 
 from cortex_supervisor.cli.common import FILE, PROGRAM, examples, scratch_folder
 from cortex_supervisor.cli.terminal import say
+from cortex_supervisor.layout import Layout
 from cortex_supervisor.settings.layers import PREFIX, Values, merge
 
 _TRIPLE = {"subject": "demo:sky", "predicate": "demo:colour", "object": "blue"}
@@ -47,7 +48,7 @@ def demo(config: Path | None) -> None:
             signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
             say(_things_to_try(url, settings, hidden))
 
-        daemon.run(settings, {}, on_ready=announce, replaceable=False)
+        daemon.run(settings, {}, log_file=Layout(folder / "data").log, on_ready=announce, replaceable=False)
     say("The demo has stopped, and its data is removed.")
 
 
@@ -95,16 +96,23 @@ def _things_to_try(url: str, settings: Path, hidden: list[str]) -> str:
     script = Path(sys.argv[0]).absolute()
     program = [str(script)] if script.name == PROGRAM else [sys.executable, "-m", "cortex_supervisor"]
     unset = ["env", *(word for name in hidden for word in ("-u", name))] if hidden else []
+    pid = f"$(cat {shlex.quote(str(settings.with_name('cortex.pid')))})"
+    read = f"{curl} -D - '{url}/api/v1/triples?subject={_TRIPLE['subject']}'"
     return f"""
 Serving at {url}. Try these in another terminal.
 
-Write a triple:
+1. Write a triple.
   {curl} {url}/api/v1/triples -H 'Content-Type: application/json' -d '{json.dumps(_TRIPLE)}'
-Kill Cortex, with no chance to save:
-  kill -9 $(cat {shlex.quote(str(settings.with_name("cortex.pid")))})
-Read the triple, which is still there:
-  {curl} '{url}/api/v1/triples?subject={_TRIPLE["subject"]}'
-See what happened:
+
+2. Freeze Cortex, and read the triple. It comes from the archive, as X-Cortex-Fallback says.
+  kill -STOP {pid}
+  {read}
+
+3. Delete Cortex's graph, and kill it. The next Cortex has the triple again, and this read insists on its answer.
+  rm -r {shlex.quote(str(Layout(settings.with_name("data")).database))}; kill -9 {pid}
+  {read} -H 'X-Cortex-Fallback: off'
+
+4. See what happened. With `logs` in place of `status`, you get the daemon's log.
   {shlex.join([*unset, *program, "status", "--config", str(settings)])}
 
 The dashboard is at {url}/_supervisor/

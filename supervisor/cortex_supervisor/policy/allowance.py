@@ -16,6 +16,10 @@ class Allowance:
         self._at = clock()
         self._tokens = float(BURST)
 
+    @property
+    def left(self) -> float:
+        return self._refill()
+
     def book(self, patience: float) -> float | None:
         """Books one request and says how long it must wait, or books nothing if that is longer than `patience`.
 

@@ -281,8 +281,9 @@ class Supervisor(Section):
     """More environment variables for Cortex."""
     allowed_hosts: tuple[str, ...] = ()
     """Names accepted in `Host` and `Origin` besides loopback's."""
-    lanes: Annotated[int, Field(strict=True, ge=1, le=60_000)] = 4096
-    """Loopback addresses to connect from, each with its own 100 requests a minute. 1 turns that off."""
+    lanes: Annotated[int, Field(strict=True, ge=1, le=60_000)] | None = None
+    """Loopback addresses to connect from, each with its own 100 requests a minute. Unset, there are 4,096, and more
+    as they are needed. 1 turns that off."""
     hold_ms: Count = 3000
     """All the waiting that one request may do before it degrades."""
     retry_unsafe_writes: StrictBool = False

@@ -4,15 +4,19 @@ import errno
 import socket
 import time
 import zlib
+from collections import deque
 from ipaddress import IPv4Address
 
-from cortex_supervisor.policy.allowance import Allowance
+from cortex_supervisor.policy.allowance import BURST, Allowance
 
+FIRST_LANES, MOST_LANES = 4096, 60_000
+"""Where no number is set: how many there are at first, and how many there may come to be."""
 _FIRST_ALIAS = int(IPv4Address("127.0.0.2"))
 
 
-def usable_lanes(wanted: int) -> int:
+def usable_lanes(setting: int | None) -> int:
     """Linux has all of 127.0.0.0/8. macOS has 127.0.0.1, and whichever aliases were added after it."""
+    wanted = setting or FIRST_LANES
     if _can_bind(wanted - 1):
         return wanted
     return next(index for index in range(1, wanted) if not _can_bind(index))
@@ -34,24 +38,29 @@ def _address(index: int) -> str | None:
 class Lanes:
     """Lane 0 is the default address, which every direct client shares, so it is left alone unless lanes are few."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, *, grows: bool = False) -> None:
         self.count = count
+        self._most = MOST_LANES if grows and count > 2 and _can_bind(MOST_LANES - 1) else count
         self._allowances: dict[str | None, Allowance] = {}
-        self._turn = 0
         # A client on another host keeps to one of the last few lanes, so that the limit still holds for it.
-        self._for_remotes = min(256, (count - 1) // 4)
-        self._for_locals = count - 1 - self._for_remotes
+        self._for_remotes = range(count - min(256, (count - 1) // 4), count)
+        self._unused = iter(range(1, self._for_remotes.start) if count > 2 else range(count)[::-1])
+        self._resting: deque[str | None] = deque()
 
     def next(self) -> str | None:
-        """The lane that has rested longest."""
-        if self.count <= 2:
-            self._turn = (self._turn + 1) % self.count
+        """The lane that has rested longest, or a new one if even that is half used up."""
+        if (index := next(self._unused, None)) is not None:
+            lane = _address(index)
+        elif self.count < self._most and self.allowance(self._resting[0]).left < BURST / 2:
+            lane, self.count = _address(self.count), self.count + 1
         else:
-            self._turn = self._turn % self._for_locals + 1
-        return _address(self._turn)
+            lane = self._resting.popleft()
+        self._resting.append(lane)
+        return lane
 
     def of_remote(self, client: str) -> str | None:
-        return _address(self.count - 1 - zlib.crc32(client.encode()) % self._for_remotes if self._for_remotes else 0)
+        lanes = self._for_remotes or range(1)
+        return _address(lanes[zlib.crc32(client.encode()) % len(lanes)])
 
     def allowance(self, lane: str | None) -> Allowance:
         if lane not in self._allowances:

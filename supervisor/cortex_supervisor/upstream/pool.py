@@ -64,7 +64,7 @@ class Pool:
         self.changes = changes or Changes()
         self.recoverable = owned and "--cluster" not in current.settings.supervisor.extra_args
         """Whether we will see this Cortex crash, and may then resend what it lost."""
-        self.lanes = Lanes(lanes)
+        self.lanes = Lanes(lanes, grows=current.settings.supervisor.lanes is None)
         self.closed = asyncio.Event()
         self.fault: str | None = None
         """Why the pool was closed, if Cortex was found at fault."""
