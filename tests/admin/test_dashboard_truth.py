@@ -60,7 +60,7 @@ async def test_a_late_visit_shows_what_an_outage_did(page, make_daemon):
     await page.shows("#verdict", "Healthy")
     for place in ("#cause", "#timeline"):
         await page.shows(place, "3 answered empty, 1 queued")
-    assert "until 20 min ago" in await page.text("#cause")
+    assert "ended 20 min ago" in await page.text("#cause")
     assert "look elsewhere" not in await page.text("#summary")
     assert (await marks(page))[:2] == ["crash bad", "recovery good"]
     await page.shows("#rate .legend", "fell back 4")

@@ -13,7 +13,9 @@ def path(tmp_path):
 
 
 def sample(client="agent", count=1, outcome="success", bucket="le0.001"):
-    return Sample(Counter({outcome: count, bucket: count}), {client: Counter({outcome: count})})
+    return Sample(
+        Counter({outcome: count, bucket: count}), {client: Counter({outcome: count})}, 0.9 * float(bucket[2:])
+    )
 
 
 def loaded(path, now):
@@ -30,7 +32,12 @@ def test_a_slow_minute_can_be_found_hours_later_by_the_next_daemon(path):
     report = loaded(path, NOON + 20_000).report(NOON + 20_000, DAY)
     slow, usual = report["points"]
     assert (slow["at"], slow["requests"], slow["fallbacks"], usual["at"]) == (NOON, 100, 10, NOON + 60)
-    assert (slow["p50"] <= 0.001, 2.5 < slow["p99"] <= 5, usual["p99"] <= 0.001) == (True, True, True)
+    assert (slow["p50"] <= 0.001, 2.5 < slow["p99"] <= 4.5, slow["slowest"], usual["slowest"]) == (
+        True,
+        True,
+        4.5,
+        0.0009,
+    )
     assert [tuple(client.values()) for client in report["clients"]] == [("agent", 91, 0, 0), ("other", 10, 10, 0)]
 
 
@@ -61,7 +68,7 @@ def test_damaged_lines_cost_only_themselves(path):
     history = TrafficHistory(path)
     history.add(NOON, sample())
     history.save()
-    wrong = b'{"at":%d,"counts":{"success":"x"},"clients":{}}\n' % NOON
+    wrong = b'{"at":%d,"counts":{"success":"x"},"clients":{},"slowest":1.0}\n' % NOON
     path.write_bytes(path.read_bytes() + b"\xff\x00\n[]\n" + wrong + b'{"at":18')
     history = loaded(path, NOON)
     history.add(NOON, sample())

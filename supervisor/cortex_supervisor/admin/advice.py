@@ -86,7 +86,7 @@ def advise(status: Document, now: float) -> dict[str, Reply]:
     loss, outage = _open_loss(recent), _felt_outage(recent)
     cause, action = _cause(status), _action(status)
     if outage and cause is _WORKING:
-        cause = Reply("good", "Not now", f"It was, until {duration(now - outage['at'])} ago. {outage['message']}")
+        cause = Reply("good", "Not now", f"An outage ended {duration(now - outage['at'])} ago. {outage['message']}")
     if loss and action.level == "good":
         action = Reply("warn", "Get the writes back", "Follow the steps under “Is any data at risk?”.")
     elif outage and action is _NOTHING:
@@ -134,7 +134,7 @@ def _felt_outage(latest_first: Sequence[Document]) -> Document | None:
     """The latest that a client can have noticed."""
     for incident in latest_first:
         figures = incident.get("figures", {})
-        if figures.get("seconds", 0) >= 1 or any(map(figures.get, ("archive", "stale", "empty", "queued", "failed"))):
+        if figures.get("seconds", 0) >= 3 or any(map(figures.get, ("archive", "stale", "empty", "queued", "failed"))):
             return incident
     return None
 

@@ -138,7 +138,7 @@ class Monitor:
             totals.update(dict(zip(BUCKETS, each.latencies, strict=True)))
         for attempts in self._supervisor.breakers.attempts.values():
             totals["failed_attempts"] += attempts.total() - attempts["answered"]
-        self.history.add(time.time(), Sample(totals - self._sampled, self._traffic.take_clients()))
+        self.history.add(time.time(), Sample(totals - self._sampled, *self._traffic.take_latest()))
         self._sampled = totals
 
     def _this_run(self) -> Run:

@@ -30,10 +30,12 @@ class Sample:
     counts: Counter[str] = field(default_factory=Counter)
     """Requests by outcome and by bucket of latency, `refused` and `failed_attempts`."""
     clients: dict[str, Counter[str]] = field(default_factory=dict)
+    slowest: float = 0.0
 
     def add(self, other: "Sample") -> None:
         self.counts.update(other.counts)
         self.clients = _busiest([*self.clients.items(), *other.clients.items()])
+        self.slowest = max(self.slowest, round(other.slowest, 6))
 
 
 class TrafficHistory:
@@ -63,7 +65,7 @@ class TrafficHistory:
             "from": now - seconds,
             "to": now,
             "step": step,
-            "points": [{"at": at, **_figures(sample.counts), **_detail(sample.counts)} for at, sample in chosen],
+            "points": [{"at": at, **_figures(sample.counts), **_detail(sample)} for at, sample in chosen],
             "clients": [{"name": name, **_figures(counts)} for name, counts in clients.items()],
         }
 
@@ -76,9 +78,9 @@ class TrafficHistory:
                         case {"version": int(version)} if version > VERSION:
                             self._is_newer = True
                             return
-                        case {"at": int(at), "counts": dict(counts), "clients": dict(clients)}:
-                            sample = Sample(_counts(counts), {name: _counts(each) for name, each in clients.items()})
-                            self._add(at, sample, self._steps)
+                        case {"at": int(at), "counts": counts, "clients": dict(named), "slowest": float(slowest)}:
+                            clients = {name: _counts(each) for name, each in named.items()}
+                            self._add(at, Sample(_counts(counts), clients, slowest), self._steps)
         self._forget(now)
 
     def save(self) -> None:
@@ -128,25 +130,27 @@ def _figures(counts: Counter[str]) -> dict[str, int]:
     return {"requests": requests, "fallbacks": counts["fallback"], "errors": errors}
 
 
-def _detail(counts: Counter[str]) -> dict[str, float | None]:
+def _detail(sample: Sample) -> dict[str, float | None]:
+    counts = sample.counts
     latencies = [counts.get(bucket, 0) for bucket in BUCKETS]
     return {
         "clientErrors": counts["client_error"],
         "failedAttempts": counts["failed_attempts"],
-        "p50": _quantile(0.5, latencies),
-        "p99": _quantile(0.99, latencies),
+        "p50": _quantile(0.5, latencies, sample.slowest),
+        "p99": _quantile(0.99, latencies, sample.slowest),
+        "slowest": sample.slowest or None,
     }
 
 
-def _quantile(share: float, latencies: list[int]) -> float | None:
-    """As Prometheus estimates it: evenly within a bucket, and never past the last bound."""
+def _quantile(share: float, latencies: list[int], slowest: float) -> float | None:
+    """An estimate: requests are taken to be spread evenly within their bucket."""
     if not (rank := share * sum(latencies)):
         return None
     for lower, upper, count in zip((0.0, *LATENCY_BOUNDS), LATENCY_BOUNDS, latencies, strict=False):
         if rank <= count:
-            return round(lower + (upper - lower) * rank / count, 6)
+            return min(slowest, round(lower + (upper - lower) * rank / count, 6))
         rank -= count
-    return LATENCY_BOUNDS[-1]
+    return slowest
 
 
 def _counts(stored: object) -> Counter[str]:
@@ -156,5 +160,8 @@ def _counts(stored: object) -> Counter[str]:
 
 
 def _lines(samples: Mapping[int, Sample]) -> str:
-    documents = ({"at": at, "counts": each.counts, "clients": each.clients} for at, each in samples.items())
+    documents = (
+        {"at": at, "counts": each.counts, "clients": each.clients, "slowest": each.slowest}
+        for at, each in samples.items()
+    )
     return "".join(f"{json.dumps(document, separators=(',', ':'))}\n" for document in documents)

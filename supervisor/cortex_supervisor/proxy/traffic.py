@@ -61,6 +61,7 @@ class Traffic:
         self.held = 0
         """Requests that had to wait because there was no Cortex. Each is counted as it begins to."""
         self._clients: dict[str, Counter[str]] = {}
+        self._slowest = 0.0
         # Slower than the log's own gate, so that a long outage does not push its cause out of `logs`.
         self._floods = FloodGate(time.monotonic, burst=30, per_second=0.1)
 
@@ -74,6 +75,8 @@ class Traffic:
                 client if len(self._clients) < MOST_CLIENTS else OTHER_CLIENTS, Counter()
             )
         outcomes[outcome] += 1
+        if seconds > self._slowest:
+            self._slowest = seconds
         if seconds >= SLOW_SECONDS or answer.fallback or outcome == "error":
             event = {"error": "a request failed", "fallback": "a request fell back"}.get(outcome, "a request was slow")
             if (suppressed := self._floods.admit(event)) is not None:
@@ -84,9 +87,10 @@ class Traffic:
                     event, **what, **_spent(seconds, timing), **{key: value for key, value in extra.items() if value}
                 )
 
-    def take_clients(self) -> dict[str, Counter[str]]:
-        """Each client's outcomes since the last call."""
-        taken, self._clients = self._clients, {}
+    def take_latest(self) -> tuple[dict[str, Counter[str]], float]:
+        """Each client's outcomes since the last call, and the seconds that the slowest request took."""
+        taken = self._clients, self._slowest
+        self._clients, self._slowest = {}, 0.0
         return taken
 
 

@@ -37,22 +37,22 @@ function bars({ points, step }, series, x) {
       base -= height;
     }
   }
-  return { paths, scale: whole(top), grid: [0, 50, 100] };
+  return { paths, scale: `${whole(top)} ${step < 60 ? `in ${step} s` : "a minute"}`, lines: ["", ""] };
 }
 
 // The scale is logarithmic, since a usual request takes a thousandth of what a held one does.
 function dots({ points, step }, series, x) {
   const [bottom, top] = [-4, 1];
-  const y = (seconds) => ((100 * (top - Math.max(bottom, Math.log10(seconds)))) / (top - bottom)).toFixed(1);
+  const y = (seconds) => ((100 * (top - Math.min(top, Math.max(bottom, Math.log10(seconds))))) / (top - bottom)).toFixed(1);
   const path = (value) => points.map((point) => (value(point) == null ? "" : `M${x(point.at + step / 2)} ${y(value(point))}h0`));
-  return { paths: series.map((value) => path(value).join("")), scale: "10 s, and a tenth at each line", grid: [0, 20, 40, 60, 80, 100] };
+  return { paths: series.map((value) => path(value).join("")), scale: "10 s", lines: ["1 s", "100 ms", "10 ms", "1 ms", ""] };
 }
 
 // The legend tells of the whole span, or of the step that the pointer is on.
 function drawChart(card, traffic, incidents, pointer, { series, draw, overall, format }) {
   const { from, to, step, points } = traffic;
   const x = (at) => +Math.min(100, Math.max(0, (100 * (at - from)) / (to - from))).toFixed(2);
-  const { paths, scale, grid } = draw(traffic, Object.values(series), x);
+  const { paths, scale, lines } = draw(traffic, Object.values(series), x);
   const crashes = incidents.filter(({ kind, at }) => kind === "crash" && at > from);
   const offset = (point) => Math.abs(x(point.at + step / 2) - pointer);
   const chosen = pointer == null ? null : points.reduce((best, point) => (offset(point) < offset(best) ? point : best), points[0]);
@@ -60,7 +60,7 @@ function drawChart(card, traffic, incidents, pointer, { series, draw, overall, f
   const picture = svg(
     "svg",
     { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": card.querySelector("h2").textContent },
-    svg("path", { class: "grid", d: grid.map((y) => `M0 ${y}H100`).join("") }),
+    svg("path", { class: "grid", d: ["", ...lines].map((_, index) => `M0 ${(100 * index) / lines.length}H100`).join("") }),
     svg("path", { class: "crashes", d: crashes.map(({ at }) => `M${x(at)} 0V100`).join("") }),
     svg("path", { class: "chosen", d: chosen ? `M${x(chosen.at + step / 2)} 0V100` : "" }),
     ...paths.map((d, index) => svg("path", { class: `${STROKES[index]} ${draw.name}`, d })).reverse(),
@@ -71,10 +71,9 @@ function drawChart(card, traffic, incidents, pointer, { series, draw, overall, f
   });
   const captions = (...texts) => texts.map((text) => element("small", {}, text));
   const [above, below] = card.querySelectorAll(".axis");
-  const unit = draw === bars ? (step < 60 ? ` in ${step} s` : " a minute") : "";
   fill(card.querySelector(".when"), chosen ? `at ${clock(chosen.at, step < 60)}` : overall.name);
   fill(card.querySelector(".legend"), ...legend);
-  fill(above, ...captions(scale + unit, crashes.length ? "┆ crash" : ""));
-  fill(card.querySelector(".picture"), picture);
+  fill(above, ...captions(scale, crashes.length ? "┆ crash" : ""));
+  fill(card.querySelector(".picture"), picture, element("div", { className: "lines" }, ...captions(...lines)));
   fill(below, ...captions(...[0, 1, 2, 3].map((quarter) => clock(from + (quarter * (to - from)) / 4)), "now"));
 }

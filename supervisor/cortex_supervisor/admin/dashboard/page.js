@@ -35,7 +35,7 @@ const CHARTS = {
     format: whole,
   },
   latency: {
-    series: { median: (point) => point.p50, "99th percentile": (point) => point.p99 },
+    series: { median: (point) => point.p50, slowest: (point) => point.slowest },
     draw: dots,
     overall: { name: "at worst", of: (values) => (values.length ? Math.max(...values) : null) },
     format: briefly,
@@ -202,7 +202,7 @@ function showTraffic() {
 
 // Until one is chosen, the span is the shortest that shows the last outage.
 function firstSpan({ incidents, now }) {
-  const last = incidents.findLast(({ figures }) => figures?.seconds >= 1);
+  const last = incidents.findLast(({ figures }) => figures?.seconds >= 3);
   const age = last ? now - last.at + last.figures.seconds : 0;
   return [...byId("spans").querySelectorAll("button")].map(({ value }) => +value).find((span) => span > age) ?? 600;
 }
@@ -278,7 +278,7 @@ function showLoss(turnedAway) {
   const why = stopped ? "It was stopped cleanly, on request." : "The daemon does not answer.";
   const kept = last?.outlook.data.level === "good" ? "Those already acknowledged are on disk." : last?.outlook.data.detail;
   showSummary(...verdict, [`${why} This page reconnects by itself.${since}`], {
-    cause: { level: stopped ? "warn" : "bad", headline: "No, it is the supervisor", detail: "Clients cannot reach Cortex through it." },
+    cause: { level: stopped ? "warn" : "bad", headline: "No", detail: "The cause is the supervisor: clients cannot reach Cortex through it." },
     data: { level: "warn", headline: "New writes fail", detail: kept ?? unknown.detail },
     action: {
       level: stopped ? "warn" : "bad",
