@@ -19,7 +19,7 @@ from cortex_supervisor.cli import cli
 from cortex_supervisor.journal import states
 from cortex_supervisor.settings.changes import AT_DAEMON_START, AT_SPAWN
 from cortex_supervisor.settings.keys import KEYS, Key, is_under, keys_of
-from cortex_supervisor.settings.models import Check, RemoteClient, Settings
+from cortex_supervisor.settings.models import Check, RemoteClient, Settings, Target
 from cortex_supervisor.supervise import phases
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -82,6 +82,7 @@ def settings_page(page: Path) -> str:
     sections = [(".".join(path), list(keys)) for path, keys in groupby(by_section, lambda key: key.path[:-1])]
     parts = [_section(name, keys, _properties(schema, keys[0].path[:-1])) for name, keys in sections]
     parts.append(_section("supervisor.checks[]", keys_of(Check), schema["$defs"]["Check"]["properties"]))
+    parts.append(_section("supervisor.notify[]", keys_of(Target), schema["$defs"]["Target"]["properties"]))
     client = schema["$defs"]["RemoteClient"]["properties"]
     parts.append(_section("supervisor.remote.clients[]", keys_of(RemoteClient), client))
     return between_markers(page, "\n\n".join(parts))
