@@ -192,7 +192,7 @@ class Runner:
             ended = await self.child.end(patience if kill_after is None else kill_after)
             with suppress(OSError):
                 self._layout.child_record.unlink()
-            if self.serving_since is not None:
+            if self.serving_since is not None and not self._journal.database.displacement():
                 await in_thread(keep_what_was_saved, self._layout)
         self.child = self.pool = self.prober = self.serving_since = None
         return ended
