@@ -74,6 +74,8 @@ def test_the_first_start_on_a_full_disk_says_why_it_fails_and_loses_nothing(daem
 
 
 def test_going_back_is_refused_until_the_journal_is_removed_and_what_0_1_0_then_does_stands(daemon, as_0_1_0):
+    del daemon.settings["supervisor"]["archive"]  # A setting that 0.1.0 does not know.
+    daemon.configure()
     http = daemon.start(env=as_0_1_0).http
     assert "archive" not in daemon.status()
     triple, memory = create(http, "first"), remember(http, "first")

@@ -48,6 +48,7 @@ class OnFailingStorage(Supervised):
             if kept.name.startswith(("journal", "snapshot-lost")):
                 self.problems.append(f"{kept.name} was set aside")
             damage.delete(kept)  # Or a long run would fill the disk.
+        self._keep_copies()
 
     def stop(self):
         self._replace_a_broken_child()
@@ -91,7 +92,9 @@ class OnFailingStorage(Supervised):
         self.settle()
         if not (self._archive_is_filled() and self._stop_cleanly(random)):
             return False
-        self._damage(self._layout.archive, random)
+        damage.copy(archive := self._layout.archive, newer := self._older / "newer")
+        self._damage(archive, random)
+        newer.replace(self._older / archive.name)
         stores = {self._layout.database, self._layout.proofs}
         self._older_than_the_archive = stores
         for store in (*stores, self._layout.snapshot):
@@ -117,7 +120,7 @@ class OnFailingStorage(Supervised):
 
     def _damage(self, store, random):
         kinds = [damage.delete, damage.cut_in_half, damage.overwrite, damage.overwrite_a_block]
-        older, newer = self._older / store.name, self._older / "newer"
+        older = self._older / store.name
 
         def put_back_an_older_copy(*_):
             damage.copy(older, store)
@@ -128,13 +131,22 @@ class OnFailingStorage(Supervised):
         if store in self._older_than_the_archive:
             self._older_than_the_archive.remove(store)
             kind = damage.delete
-        elif store.exists():
-            damage.copy(store, newer)
         kind(store, random)
-        if newer.exists():
-            damage.delete(older)
-            newer.rename(older)
+        if kind is put_back_an_older_copy:
+            damage.delete(older)  # So that a newer one is made.
         self.damages[f"{store.name}: {kind.__name__.replace('_', ' ')}"] += 1
+
+    def _keep_copies(self):
+        """With no write under way. A copy that alone holds an unanswered create would bring it back as a twin."""
+        layout = self._layout
+        stores = {layout.database, layout.proofs, layout.snapshot} - self._older_than_the_archive
+        if wanted := [store for store in stores if store.exists() and not (self._older / store.name).exists()]:
+            family = self._freeze_family()
+            for store in wanted:
+                damage.copy(store, self._older / store.name)
+            for process in (*family, *self._daemons()):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(signal.SIGCONT)
 
     def _freeze_family(self):
         """Freezes the daemon and then its children, which it returns."""

@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -117,11 +118,11 @@ def test_a_graph_that_is_older_cut_deleted_or_overwritten_is_repaired_before_it_
         before = len(daemon.incidents("repair"))
         daemon.stop()
         harm(graph, random.Random(0))
-        harmed = files_in(graph)
+        harmed = files_in(graph).get(Path("db"))
         daemon.start()
         ledger.check()
         assert told in daemon.incidents("repair")[before:][-1]
-    assert harmed in [files_in(kept) for kept in daemon.layout.set_aside.glob("graph.*/graph.sled")]
+    assert harmed in [kept.read_bytes() for kept in daemon.layout.set_aside.glob("graph.*/graph.sled/db")]
 
     repairs = daemon.incidents("repair")
     kill_both(daemon)
