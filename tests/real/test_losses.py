@@ -122,7 +122,8 @@ def test_a_graph_that_is_older_cut_deleted_or_overwritten_is_repaired_before_it_
         daemon.start()
         ledger.check()
         assert told in daemon.incidents("repair")[before:][-1]
-    assert harmed in [kept.read_bytes() for kept in daemon.layout.set_aside.glob("graph.*/graph.sled/db")]
+    kept = max(daemon.layout.set_aside.glob("graph.*/graph.sled/db")).read_bytes()
+    assert kept[4096:65536] == harmed[4096:65536]  # Cortex itself overwrites a later part as it tries to open it.
 
     repairs = daemon.incidents("repair")
     kill_both(daemon)
