@@ -47,5 +47,5 @@ def patient(make_daemon, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(daemon.home))
     monkeypatch.chdir(daemon.home)
-    monkeypatch.setattr("cortex_supervisor.doctor.network.usable_lanes", lambda wanted: wanted)
+    monkeypatch.setattr("cortex_supervisor.doctor.network.usable_lanes", lambda wanted: wanted or 4096)
     return Patient(daemon)

@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
@@ -60,7 +60,7 @@ class Traffic:
         """Requests and connections turned away at the door, by error code."""
         self.held = 0
         """Requests that had to wait because there was no Cortex. Each is counted as it begins to."""
-        self._clients: dict[str, Counter[str]] = {}
+        self._clients: dict[str, defaultdict[str, int]] = {}  # Adding to a Counter takes twice as long.
         self._slowest = 0.0
         # Slower than the log's own gate, so that a long outage does not push its cause out of `logs`.
         self._floods = FloodGate(time.monotonic, burst=30, per_second=0.1)
@@ -71,27 +71,30 @@ class Traffic:
         outcome = self.features[route.feature].count(answer, seconds, clients_fault=clients_fault)
         client = _client_name(request.headers)
         if (outcomes := self._clients.get(client)) is None:
-            outcomes = self._clients.setdefault(
-                client if len(self._clients) < MOST_CLIENTS else OTHER_CLIENTS, Counter()
-            )
+            name = client if len(self._clients) < MOST_CLIENTS else OTHER_CLIENTS
+            outcomes = self._clients.setdefault(name, defaultdict(int))
         outcomes[outcome] += 1
         if seconds > self._slowest:
             self._slowest = seconds
         if seconds >= SLOW_SECONDS or answer.fallback or outcome == "error":
-            event = {"error": "a request failed", "fallback": "a request fell back"}.get(outcome, "a request was slow")
-            if (suppressed := self._floods.admit(event)) is not None:
-                # The route's pattern, since a target may hold a name or a query.
-                what = {"method": request.method, "route": route.path, "client": client, "status": answer.status}
-                extra = {"fallback": answer.fallback, "suppressed": suppressed}
-                log.warning(
-                    event, **what, **_spent(seconds, timing), **{key: value for key, value in extra.items() if value}
-                )
+            self._log(outcome, route, request, answer, _spent(seconds, timing))
 
     def take_latest(self) -> tuple[dict[str, Counter[str]], float]:
         """Each client's outcomes since the last call, and the seconds that the slowest request took."""
-        taken = self._clients, self._slowest
+        taken = {name: Counter(outcomes) for name, outcomes in self._clients.items()}, self._slowest
         self._clients, self._slowest = {}, 0.0
         return taken
+
+    def _log(self, outcome: str, route: Route, request: Request, answer: Answer, spent: dict[str, int]) -> None:
+        event = {"error": "a request failed", "fallback": "a request fell back"}.get(outcome, "a request was slow")
+        if (suppressed := self._floods.admit(event)) is None:
+            return
+        # The route's pattern, since a target may hold a name or a query.
+        what = {"method": request.method, "route": route.path, "client": _client_name(request.headers)}
+        if_any = {"fallback": answer.fallback, "suppressed": suppressed}
+        log.warning(
+            event, **what, status=answer.status, **spent, **{name: value for name, value in if_any.items() if value}
+        )
 
 
 @lru_cache(maxsize=64)  # A client sends the same headers again and again.
