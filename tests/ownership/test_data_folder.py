@@ -6,7 +6,6 @@ import shutil
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -109,8 +108,7 @@ def test_a_moved_folder_keeps_every_acknowledged_write_and_serves_again_once_it_
 @pytest.mark.slow
 def test_a_folder_that_is_put_in_the_place_of_a_live_one_is_not_written_to(make_daemon):
     def contents():
-        files = set(filter(Path.is_file, daemon.layout.data.rglob("*")))
-        return {file: file.read_bytes() for file in files - {daemon.layout.incidents, daemon.layout.saved_snapshot}}
+        return {file: file.read_bytes() for file in daemon.layout.data.rglob("*") if file.is_file()}
 
     daemon, older, newer = make_daemon(real_cortex()).start(), "older", "newer"
     remember(daemon.http, older)
@@ -155,6 +153,7 @@ def test_whichever_part_is_deleted_a_write_that_is_acknowledged_afterwards_is_fo
 
 
 @linux_only
+@pytest.mark.slow
 def test_commands_reach_a_daemon_that_has_lost_its_contact_file_or_its_guard(make_daemon):
     daemon = make_daemon(False).start("absent")
     contact, pid = daemon.layout.contact, daemon.process.pid

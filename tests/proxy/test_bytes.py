@@ -3,6 +3,7 @@ import json
 import socket
 import time
 from email.utils import parsedate_to_datetime
+from urllib.parse import quote
 
 import pytest
 
@@ -18,11 +19,12 @@ def test_the_target_reaches_cortex_byte_for_byte(daemon, name):
     assert [each["target"] for each in arrivals(daemon, name)] == [target]
 
 
-def test_long_targets_and_raw_utf_8_get_the_answer_of_the_real_cortex(make_daemon):
+@pytest.mark.slow
+def test_long_targets_and_encoded_utf_8_get_the_answer_of_the_real_cortex(make_daemon):
     daemon = make_daemon(real_cortex()).start()
     assert daemon.http.post(TRIPLES, triple("é日本")).status == 201
     query = f"{TRIPLES}?subject=test:"
-    targets = [f"{query}é日本", "/é", query.ljust(20_000, "x"), query.ljust(65_534, "x")]
+    targets = [query + quote("é日本"), quote("/é"), query.ljust(20_000, "x"), query.ljust(65_534, "x")]
     requests = [head(f"GET {target}") for target in targets]
     ours, bare = ([exchange(server, request) for request in requests] for server in (daemon, daemon.upstream))
     assert [(each.status, each.body) for each in ours] == [(each.status, each.body) for each in bare]

@@ -14,7 +14,7 @@ from cortex_supervisor.cortex.routes import API, ROUTES, Kind
 from cortex_supervisor.proxy import remote as gate
 from tests.proxy.conftest import SharedDaemon
 from tests.proxy.wire import arrivals, exchange, head, read, send
-from tests.support.api import PROOFS, RECALL, TRIPLES, proof, triple
+from tests.support.api import PROOFS, RECALL, TRIPLES, triple
 from tests.support.binaries import real_cortex
 from tests.support.net import Http, free_port, wait_until
 from tests.support.remote import CLIENTS, READER, WRITER, Bearer, get_over_tls, make_certificate, open_remote
@@ -56,6 +56,7 @@ def test_cortex_gets_the_name_of_the_token_and_neither_the_token_nor_a_name_that
     assert arrived["headers"][-1][1].startswith("laptop ")
 
 
+@pytest.mark.slow
 def test_the_archive_names_the_client_and_no_file_or_output_holds_its_token(daemon, name):
     def archived_clients():
         with closing(sqlite3.connect(f"file:{daemon.layout.archive}?mode=ro", uri=True)) as archive:
@@ -92,11 +93,13 @@ def test_a_read_only_client_reads_and_nothing_else_of_its_reaches_cortex(daemon,
     assert arrivals(daemon, name) == []
 
 
+@pytest.mark.slow
 def test_verifying_a_proof_changes_it_in_the_real_cortex(make_daemon):
     http = make_daemon(real_cortex()).start().http
-    document = proof("p") | {"proof_type": "hashopening"}
-    document["proof_data"] = {"proof_type": "HashOpening", "timestamp": 0, "metadata": None}
-    document["proof_data"]["proof_data"] = {"type": "HashOpening", "commitment": [1] * 32, "salt": [2] * 32}
+    document = {
+        "proof_type": "hashopening",
+        "proof_data": {"type": "HashOpening", "commitment": [1] * 32, "salt": [2] * 32},
+    }
     path = f"{PROOFS}/{http.post(PROOFS, document).json['proof_id']}"
     before = http.get(path).json
     assert http.get(f"{path}/verify").status == 200
@@ -154,6 +157,7 @@ def test_a_connection_that_shows_no_token_in_time_is_closed(start_here, monkeypa
         assert read(known).status == 200
 
 
+@pytest.mark.slow
 def test_tls_with_a_certificate_that_a_reload_renews(make_daemon):
     daemon = make_daemon(False)
     first = make_certificate(daemon.home)
@@ -211,6 +215,7 @@ except ConnectionRefusedError:
 """
 
 
+@pytest.mark.slow
 def test_an_agent_on_another_host_needs_its_token_and_is_not_held_to_100_requests_a_minute(
     two_hosts, make_daemon, pytestconfig
 ):

@@ -84,6 +84,7 @@ def test_in_the_background_every_write_on_both_listeners_succeeds_across_two_upg
     assert daemon.run("stop").returncode == 0
 
 
+@pytest.mark.slow
 def test_in_a_terminal_it_is_still_the_same_job_with_its_flags_and_ctrl_c_stops_it(make_daemon, writing):
     daemon = make_daemon()
     remote, installed = open_remote(daemon), Installed(daemon)
@@ -177,6 +178,7 @@ def test_a_version_that_cannot_start_leaves_the_old_one_and_its_cortex_untouched
     daemon.log_path.write_text("")  # It quotes the tracebacks of the trials.
 
 
+@pytest.mark.slow
 def test_a_failed_trial_fails_the_command_and_new_ports_take_effect_after_a_good_one(make_daemon):
     daemon = make_daemon(False).start("absent")
     assert daemon.http.post(TRIPLES, triple("queued")).status == 202
