@@ -68,6 +68,9 @@ async def test_a_late_visit_shows_what_an_outage_did(page, make_daemon):
     assert (await page.text("#clients tr")).split() == ["planner", "3", "3", "0"]
     for drawn in ("#rate path.second", "#latency path.second", "#rate path.crashes"):
         assert await page.evaluate(f"document.querySelector('{drawn}').getAttribute('d')")
+    corner = await page.evaluate("document.querySelector('#rate svg').getBoundingClientRect().toJSON()")
+    await page.call("Input.dispatchMouseEvent", type="mouseMoved", x=corner["x"] + 200, y=corner["y"] + 5)
+    await page.wait_for(r"/^at \d\d.\d\d$/.test(document.querySelector('#latency .when').innerText)")
     await page.evaluate("document.querySelector('#spans button').click()")
     await page.shows("#clients", "No requests")
 

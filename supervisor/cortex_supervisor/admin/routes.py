@@ -1,5 +1,6 @@
 """Which of our routes there are, and which need the token."""
 
+import asyncio
 import hmac
 import re
 import time
@@ -93,7 +94,7 @@ class Admin:
         seconds = dict(parse_qsl(request.target.partition("?")[2])).get("seconds", str(DAY))
         if not re.fullmatch(r"[0-9]{1,5}", seconds) or not 1 <= int(seconds) <= DAY:
             return Answer.error(400, "INVALID_INPUT", f"seconds must be a whole number from 1 to {DAY}.")
-        return Answer.of(200, self.monitor.history.report(time.time(), int(seconds)))
+        return Answer.of(200, await asyncio.to_thread(self.monitor.history.report, time.time(), int(seconds)))
 
     async def _metrics(self, request: Request) -> Answer:
         from cortex_supervisor.admin.metrics import exposition  # A daemon that nobody scrapes saves its memory.

@@ -4,7 +4,7 @@ The file is JSON Lines: its format's version, and then samples. Those that share
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -58,7 +58,8 @@ class TrafficHistory:
             self._forget(at)
 
     def report(self, now: float, seconds: float) -> dict[str, Any]:
-        samples, step = (self._steps, STEP) if seconds <= RECENT else (self._minutes, MINUTE)
+        """It may run in a thread beside `add`, as it iterates over nothing that is changed in place."""
+        samples, step = (self._steps.copy(), STEP) if seconds <= RECENT else (self._minutes.copy(), MINUTE)
         chosen = sorted((at, sample) for at, sample in samples.items() if now - seconds < at + step and at <= now)
         clients = _busiest(client for _, sample in chosen for client in sample.clients.items())
         return {
@@ -80,7 +81,8 @@ class TrafficHistory:
                             return
                         case {"at": int(at), "counts": counts, "clients": dict(named), "slowest": float(slowest)}:
                             clients = {name: _counts(each) for name, each in named.items()}
-                            self._add(at, Sample(_counts(counts), clients, slowest), self._steps)
+                            steps = [self._steps] if at > now - RECENT - MINUTE else []
+                            self._add(at, Sample(_counts(counts), clients, slowest), *steps)
         self._forget(now)
 
     def save(self) -> None:
@@ -114,9 +116,9 @@ class TrafficHistory:
 
 def _busiest(clients: Iterable[tuple[str, Counter[str]]]) -> dict[str, Counter[str]]:
     """Adds up those that share a name, and puts all but the busiest under one."""
-    totals: dict[str, Counter[str]] = {}
+    totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for name, counts in clients:
-        totals.setdefault(name, Counter()).update(counts)
+        totals[name].update(counts)
     others = totals.pop(OTHER_CLIENTS, Counter())
     ranked = sorted(totals.items(), key=lambda client: -client[1].total())
     for _, counts in ranked[MOST_CLIENTS:]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from cortex_supervisor.policy.breaker import State
 from cortex_supervisor.policy.liveness import Sign
-from cortex_supervisor.words import duration
 
 
 class Status(StrEnum):
@@ -114,7 +113,7 @@ def _meanwhile(facts: Facts) -> str:
 def _cortex(facts: Facts) -> Iterator[Reason]:
     because, meanwhile = f": {facts.why}" if facts.why else "", _meanwhile(facts)
     if facts.next_start:
-        wait = duration(math.ceil(facts.next_start))
+        wait = f"{math.ceil(facts.next_start):,} s"
         because += f"; run `restart`, or wait {wait}" if facts.phase is Phase.FAILED else f"; it starts in {wait}"
     if facts.phase is not Phase.RUNNING:
         if facts.gave_up or facts.phase is Phase.FAILED:

@@ -45,7 +45,7 @@ function dots({ points, step }, series, x) {
   const [bottom, top] = [-4, 1];
   const y = (seconds) => ((100 * (top - Math.min(top, Math.max(bottom, Math.log10(seconds))))) / (top - bottom)).toFixed(1);
   const path = (value) => points.map((point) => (value(point) == null ? "" : `M${x(point.at + step / 2)} ${y(value(point))}h0`));
-  return { paths: series.map((value) => path(value).join("")), scale: "10 s", lines: ["1 s", "100 ms", "10 ms", "1 ms", ""] };
+  return { paths: series.map((value) => path(value).join("")), scale: "\u00a0", lines: ["10 s", "1 s", "100 ms", "10 ms", "1 ms"] };
 }
 
 // The legend tells of the whole span, or of the step that the pointer is on.
@@ -57,13 +57,14 @@ function drawChart(card, traffic, incidents, pointer, { series, draw, overall, f
   const offset = (point) => Math.abs(x(point.at + step / 2) - pointer);
   const chosen = pointer == null ? null : points.reduce((best, point) => (offset(point) < offset(best) ? point : best), points[0]);
 
+  const marks = paths.map((d, index) => svg("path", { class: `${STROKES[index]} ${draw.name}`, d }));
   const picture = svg(
     "svg",
     { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": card.querySelector("h2").textContent },
     svg("path", { class: "grid", d: ["", ...lines].map((_, index) => `M0 ${(100 * index) / lines.length}H100`).join("") }),
     svg("path", { class: "crashes", d: crashes.map(({ at }) => `M${x(at)} 0V100`).join("") }),
     svg("path", { class: "chosen", d: chosen ? `M${x(chosen.at + step / 2)} 0V100` : "" }),
-    ...paths.map((d, index) => svg("path", { class: `${STROKES[index]} ${draw.name}`, d })).reverse(),
+    ...(draw === dots ? marks.reverse() : marks), // The smaller dots, or the graver bars, lie on top.
   );
   const legend = Object.entries(series).map(([label, value], index) => {
     const figure = chosen ? value(chosen) : overall.of(points.map(value).filter((each) => each != null));
