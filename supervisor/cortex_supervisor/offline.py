@@ -1,8 +1,10 @@
 """Commands with no daemon running: the same parts, for the length of one command, with no proxy."""
 
+import asyncio
+import signal
 from asyncio import TaskGroup
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,16 +78,31 @@ def _with_supervisor(config: Path | None, work: Callable[[Supervisor, TaskGroup]
 
     async def main() -> T:
         supervisor = Supervisor(Current(settings, loaded.secrets_dir), layout, Address(settings), logbook)
-        async with supervisor.running() as tasks:
-            return await work(supervisor, tasks)
+        with _cancelled_by_sigterm():
+            async with supervisor.running() as tasks:
+                return await work(supervisor, tasks)
 
     with sole_supervisor(layout):
         logbook = Logbook(settings.supervisor.log, layout.log)
         logbook.conceal(loaded.secrets())
         try:
             return uvloop.run(main())
+        except asyncio.CancelledError:
+            raise SystemExit(128 + signal.SIGTERM) from None
         except JournalError as error:
             raise SupervisorError(f"{error}. Check the free space in {layout.data}.") from error
+
+
+@contextmanager
+def _cancelled_by_sigterm() -> Iterator[None]:
+    """An exception from a signal handler could land in any callback, where the loop would swallow it."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    before = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @asynccontextmanager

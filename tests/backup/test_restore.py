@@ -163,6 +163,24 @@ def test_a_kill_in_the_middle_is_finished_at_the_next_start(make_daemon):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_with_no_daemon_a_signal_stops_cortex_and_leaves_the_rest_to_the_next_start(make_daemon, number):
+    faults = json.dumps([{"path": api.REMEMBER, "delayMs": 50}])
+    daemon = make_daemon(supervisor={"journal": {"maxWrites": 8}}, standin_env={"STANDIN_FAULTS": faults})
+    (daemon.home / "twins.jsonl").write_text(f"{json.dumps(api.memory('twin'))}\n" * 100)
+    with spawn(daemon, "import", "twins.jsonl", "--yes", stderr=subprocess.PIPE, text=True) as importing:
+        wait_until(lambda: any(api.REMEMBER in line for line in daemon.trace), timeout=60)
+        importing.send_signal(number)
+        assert "finishes it by itself" in importing.communicate()[1]
+    assert daemon.layout.restore_plan.exists() and not daemon.children()
+
+    daemon.install()
+    daemon.start().wait_for(lambda _: daemon.incidents("restore"), "the import to end")
+    daemon.wait_until_delivered()
+    assert api.stored_memories(daemon.http) == ["twin"] * 100
+
+
+@pytest.mark.slow
 def test_with_no_daemon_it_asks_and_shows_progress_on_a_terminal_only(daemon):
     client = Client(daemon.http, "agent")
     triple = client.create("one")

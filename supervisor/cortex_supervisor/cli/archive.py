@@ -98,11 +98,11 @@ class Owner:
             from cortex_supervisor import offline
 
             return offline.carry_out(self._config, plan, on_progress)
-        except (SupervisorError, KeyboardInterrupt) as error:
+        except (SupervisorError, KeyboardInterrupt, SystemExit) as error:
             if plan.exists():  # It was not taken.
                 raise
             goes_on = "The work has begun, and the daemon finishes it by itself, at its next start if need be."
-            raise SupervisorError(f"{error}\n{goes_on}".strip()) from None
+            raise SupervisorError(f"{error}\n{goes_on}" if isinstance(error, SupervisorError) else goes_on) from None
 
     def _find_daemon(self) -> client.Daemon | None:
         if (daemon := client.find(self.layout)) and "archive" not in daemon.status:
