@@ -6,6 +6,8 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from cortex_supervisor import __version__
+
 
 class ScriptedDaemon(ThreadingHTTPServer):
     def __init__(self):
@@ -52,7 +54,7 @@ def _healthy(url):
         "reasons": [],
         "url": url,
         "pid": os.getpid(),
-        "version": "0.1.0",
+        "version": __version__,
         "ready": True,
         "stopping": False,
         "uptimeSeconds": 7300,

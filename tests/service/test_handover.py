@@ -227,6 +227,7 @@ def test_against_a_daemon_that_cannot_hand_over_the_command_says_what_to_do(make
     installation = make_daemon(False)
     installation.layout.create()
     with ScriptedDaemon() as first_release:
+        first_release.status["version"] = "0.1.0"
         threading.Thread(target=first_release.serve_forever, args=[0.005]).start()
         installation.layout.contact.write_text(json.dumps(first_release.contact))
         refused = CliRunner().invoke(cli, ["restart", "--daemon", "--config", str(installation.config)])
