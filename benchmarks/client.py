@@ -8,6 +8,7 @@ from ipaddress import IPv4Address
 from typing import Any, NamedTuple, Self
 
 from benchmarks import BenchError
+from benchmarks.processes import wait_for
 from cortex_supervisor.cortex.messages import FALLBACK_HEADER
 
 TRIPLES = "/api/v1/triples"
@@ -36,7 +37,8 @@ class Reply(NamedTuple):
 class Client:
     """Moves to a fresh source address before Cortex's allowance for the last one runs out. It never resends."""
 
-    def __init__(self, port: int, timeout: float = 60) -> None:
+    def __init__(self, port: int, timeout: float = 60, name: str = "benchmark") -> None:
+        self._headers = {"Content-Type": "application/json", "X-Cortex-Client": name}
         self._port = port
         self._timeout = timeout
         self._connection: http.client.HTTPConnection | None = None
@@ -53,13 +55,14 @@ class Client:
             self._connection.close()
         self._connection, self._sent = None, 0
 
-    def send(self, target: str, document: object = None) -> Reply:
-        """POST with a document, GET without. Connecting is not timed."""
-        body = None if document is None else json.dumps(document).encode()
+    def send(self, target: str, document: object = None, *, method: str = "", strict: bool = False) -> Reply:
+        """By default POST with a document, and GET without. Connecting is not timed."""
+        body = document if document is None or isinstance(document, bytes) else json.dumps(document).encode()
+        headers = self._headers | ({FALLBACK_HEADER: "off"} if strict else {})
         try:
             connection = self._connect()
             started = time.perf_counter()
-            connection.request("POST" if body else "GET", target, body, {"Content-Type": "application/json"})
+            connection.request(method or ("POST" if body else "GET"), target, body, headers)
             response = connection.getresponse()
             answer = response.read()
         except BaseException:
@@ -68,8 +71,17 @@ class Client:
         ms = 1000 * (time.perf_counter() - started)
         return Reply(response.status, response.getheader(FALLBACK_HEADER), answer, ms)
 
+    def wait_for_cortex(self, target: str, document: object = None) -> Reply:
+        """Until Cortex itself answers it, with all that was acknowledged."""
+
+        def answered() -> Reply | None:
+            reply = self.send(target, document, strict=True)
+            return reply if reply.is_real else None
+
+        return wait_for(answered, f"Cortex to answer {target}", 600)
+
     def real(self, target: str, document: object = None) -> Reply:
-        reply = self.send(target, document)
+        reply = self.send(target, document, strict=True)
         if not reply.is_real:
             raise BenchError(f"{target} got {reply.status} (fallback: {reply.fallback}): {reply.body[:200]!r}")
         return reply

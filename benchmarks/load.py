@@ -36,12 +36,12 @@ class Tally(NamedTuple):
         return {RATE: self.rate, THROTTLED: self.throttled, FALLBACKS: self.fallbacks, FAILED: self.failed}
 
 
-def for_seconds(port: int, kind: Kind, seconds: int, connections: int = CONNECTIONS) -> Tally:
+def for_seconds(port: int, kind: Kind, seconds: int, connections: int = CONNECTIONS, *, real: bool = True) -> Tally:
     """After a warm-up of up to a second that is not counted."""
     if seconds > 1:
         _wrk(port, kind, connections, 1, 0)
     tally = _wrk(port, kind, connections, seconds, 0)
-    if not tally.real:
+    if real and not tally.real:
         raise BenchError(f"no answer came from the upstream: {tally}")
     return tally
 

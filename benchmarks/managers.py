@@ -57,10 +57,10 @@ class Stack(NamedTuple):
 
 
 @contextmanager
-def supervisord() -> Iterator[Stack]:
+def supervisord(stored: int = 0) -> Iterator[Stack]:
     port = free_port()
     with scratch() as home:
-        command = shlex.join([str(peers.find("cortex")), *cortex_arguments(port, fill(home / "data", 0))])
+        command = shlex.join([str(peers.find("cortex")), *cortex_arguments(port, fill(home / "data", stored))])
         config = home / "supervisord.conf"
         config.write_text(_SUPERVISORD.format(command=command.replace("%", "%%")))
         with serving([peers.find("supervisord"), "-c", config], port, home, CORTEX_ENV) as server:
@@ -68,10 +68,10 @@ def supervisord() -> Iterator[Stack]:
 
 
 @contextmanager
-def pm2() -> Iterator[Stack]:
+def pm2(stored: int = 0) -> Iterator[Stack]:
     port = free_port()
     with scratch() as home:
-        arguments = cortex_arguments(port, fill(home / "data", 0))
+        arguments = cortex_arguments(port, fill(home / "data", stored))
         app = {"name": "cortex", "script": str(peers.find("cortex")), "args": arguments, "interpreter": "none"}
         (home / "apps.json").write_text(json.dumps({"apps": [app]}))
         (home / "touch").touch()  # Without it, pm2 takes this for a first run and checks for an update.
@@ -88,16 +88,18 @@ def pm2() -> Iterator[Stack]:
 
 
 @contextmanager
-def _behind_haproxy(manager: Callable[[], AbstractContextManager[Stack]]) -> Iterator[Stack]:
-    with manager() as stack, haproxy(stack.port, _ADDRESSES, connect_ms=_CONNECT_MS) as proxy:
+def _behind_haproxy(manager: Callable[[int], AbstractContextManager[Stack]], stored: int) -> Iterator[Stack]:
+    with manager(stored) as stack, haproxy(stack.port, _ADDRESSES, connect_ms=_CONNECT_MS) as proxy:
         yield Stack(proxy.port, [*stack.pids, proxy.pid], stack.home)
 
 
 @contextmanager
-def _ours(settings: dict[str, object] | None) -> Iterator[Stack]:
-    with daemon("cortex", settings=settings) as ours:
+def _ours(settings: dict[str, object] | None, stored: int) -> Iterator[Stack]:
+    with daemon("cortex", stored, settings) as ours:
         yield Stack(ours.port, [ours.pid], ours.home)
 
 
-def stack(name: str, our_settings: dict[str, object] | None = None) -> AbstractContextManager[Stack]:
-    return _ours(our_settings) if name == OURS else _behind_haproxy({PM2: pm2, SUPERVISORD: supervisord}[name])
+def stack(name: str, our_settings: dict[str, object] | None = None, stored: int = 0) -> AbstractContextManager[Stack]:
+    if name == OURS:
+        return _ours(our_settings, stored)
+    return _behind_haproxy({PM2: pm2, SUPERVISORD: supervisord}[name], stored)

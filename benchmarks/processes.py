@@ -106,10 +106,10 @@ def end_family(pid: int) -> None:
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
-        wait_for(lambda: all(map(_has_ended, family)), "killed processes to end")
+        wait_for(lambda: all(map(has_ended, family)), "killed processes to end")
 
 
-def _has_ended(process: psutil.Process) -> bool:
+def has_ended(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
     return True
@@ -117,6 +117,18 @@ def _has_ended(process: psutil.Process) -> bool:
 
 def resident_mib(*pids: int) -> float:
     return sum(psutil.Process(pid).memory_info().rss for pid in pids) / MIB
+
+
+def peak_mib(pid: int) -> float:
+    """The most that it has ever had resident."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:")) / 1024
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.monotonic()
+    work()
+    return time.monotonic() - started
 
 
 def cpu_percent(pids: Sequence[int], seconds: float) -> float:

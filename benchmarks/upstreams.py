@@ -26,6 +26,7 @@ _SEED_BATCH = 10_000
 
 _TRIPLE = {"id": "0" * 64, **triple("seed:1"), "created_at": "2026-01-01T00:00:00+00:00"}
 _HEALTH = {"status": "healthy", "components": {"graph": {"status": "healthy", "message": "0 triples"}}}
+_MEMORY_STATS = {"stm_count": 0, "stm_capacity": 100_000, "ltm_entity_count": 0, "total_memory_bytes": 0}
 _NGINX = f"""
 daemon off;
 master_process off;
@@ -45,6 +46,11 @@ http {{
     location = {HEALTH} {{ return 200 '{json.dumps(_HEALTH)}'; }}
     location = /api/v1/flush {{ return 200 '{{"ok":true}}'; }}
     location = /api/v1/memory/recall {{ return 200 '[]'; }}
+    location = /api/v1/memory/stats {{ return 200 '{json.dumps(_MEMORY_STATS)}'; }}
+    location = /api/v1/memory/checkpoints {{ return 200 '[]'; }}
+    location = /api/v1/stats {{ return 200 '{{"graph":{{"triple_count":1}}}}'; }}
+    location = /api/v1/proofs {{ return 200 '{{"proofs":[]}}'; }}
+    location = /api/v1/proofs/stats {{ return 200 '{{"total_proofs":0}}'; }}
     location / {{ return 404; }}
   }}
 }}
@@ -57,7 +63,7 @@ def cortex_arguments(port: int, data: Path) -> list[str]:
 
 @contextmanager
 def cortex(stored: int = 0) -> Iterator[Server]:
-    with scratch() as home, _cortex_on(fill(home / "data", stored)) as server:
+    with scratch() as home, cortex_on(fill(home / "data", stored)) as server:
         yield server
 
 
@@ -90,7 +96,7 @@ def fill(data: Path, stored: int) -> Path:
 def _seeded(stored: int) -> TemporaryDirectory[str]:
     """Made once, and removed when the benchmark exits."""
     folder = TemporaryDirectory(dir=peers.CACHE, prefix="seed-")
-    with _cortex_on(Path(folder.name)) as server:
+    with cortex_on(Path(folder.name)) as server:
         for first in range(0, stored, _SEED_BATCH):
             batch = [triple(f"seed:{number}") for number in range(first, min(stored, first + _SEED_BATCH))]
             ask(server.port, f"{TRIPLES}/batch", {"triples": batch})
@@ -101,7 +107,7 @@ def _seeded(stored: int) -> TemporaryDirectory[str]:
 
 
 @contextmanager
-def _cortex_on(data: Path) -> Iterator[Server]:
+def cortex_on(data: Path) -> Iterator[Server]:
     port = free_port()
     with serving([peers.find("cortex"), *cortex_arguments(port, data)], port, data, CORTEX_ENV) as server:
         yield server

@@ -1,9 +1,32 @@
 """Every measure, in the order of the report."""
 
-from benchmarks.measures import backlog, commands, crashes, footprint, latency, limits, store, throughput
+from benchmarks.measures import (
+    backlog,
+    commands,
+    crashes,
+    crowding,
+    footprint,
+    latency,
+    limits,
+    memories,
+    outage,
+    store,
+    throughput,
+    upkeep,
+)
 
-MEASURES = {
-    measure.name: measure
-    for module in (throughput, latency, crashes, backlog, footprint, commands, store, limits)
-    for measure in module.MEASURES
-}
+_MODULES = (
+    outage,
+    crashes,
+    throughput,
+    latency,
+    memories,
+    upkeep,
+    backlog,
+    footprint,
+    commands,
+    store,
+    crowding,
+    limits,
+)
+MEASURES = {measure.name: measure for module in _MODULES for measure in module.MEASURES}

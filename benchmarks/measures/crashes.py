@@ -15,7 +15,7 @@ SILENCE = "longest silence, ms"
 _CLIENTS = 4
 _PAUSE = _CLIENTS / 150
 _TURNS = ("triple", "read") * 3 + ("memory", "read")
-"""With more memories, Cortex would pass its 500 and evict some."""
+"""With more memories, the peers' Cortex would pass its 500 and evict some."""
 _KILLS = (3.9, 8.1, 12.3)
 """Out of step with Cortex's own flush, which comes every half second."""
 

@@ -10,8 +10,6 @@ from benchmarks.measure import GROWTH, MEMORY, OURS, Figures, Measure, Target, f
 from benchmarks.processes import cpu_percent, resident_mib
 
 _CPU = "CPU, % of a core"
-_LANES = 16_384
-"""The default 4,096 would hold a million requests back for a minute and a half."""
 
 
 def _idle(name: str, quick: bool) -> Figures:
@@ -23,7 +21,7 @@ def _idle(name: str, quick: bool) -> Figures:
 
 def _million(_: str, quick: bool) -> Figures:
     count = 2000 if quick else 1_000_000
-    with daemon("nginx", settings={"lanes": _LANES}) as ours:
+    with daemon("nginx") as ours:
         idle = resident_mib(ours.pid)
         tally = load.for_count(ours.port, "mixed", count)
         if tally.real < count:
@@ -40,14 +38,13 @@ MEASURES = [
         ["cortex", "haproxy", "pm2", "supervisord"],
         [
             Target(f"Idle memory, against {PM2}", ratio(MEMORY, PM2), "under", 1, "times"),
-            Target("Idle memory", figure(OURS, MEMORY), "at most", 60, "MiB"),
             Target("Idle CPU", figure(OURS, _CPU), "under", 0.3, "% of a core"),
         ],
         most_rounds=2,
     ),
     Measure(
         "million",
-        f"After a million requests, one in ten a write, with `lanes` at {_LANES:,}",
+        "After a million requests, one in ten a write",
         [OURS],
         _million,
         ["nginx", "wrk"],

@@ -6,7 +6,7 @@ import statistics
 import time
 
 from benchmarks import load, upstreams
-from benchmarks.client import HEALTH, TRIPLES, Client, triple
+from benchmarks.client import HEALTH, READ, TRIPLES, Client, triple
 from benchmarks.daemon import daemon
 from benchmarks.measure import FAILED, FALLBACKS, OURS, THROTTLED, Figures, Measure, Target, figure
 from benchmarks.processes import cpu_percent, resident_mib, wait_for
@@ -28,6 +28,7 @@ def _through_the_daemon(name: str, quick: bool) -> Figures:
     seconds = 1 if quick else 3
     with daemon("cortex", _stored(_SIZES[name], quick)) as ours:
         with Client(ours.port) as client:
+            client.wait_for_cortex(READ)
             health = statistics.median(client.real(HEALTH).ms for _ in range(50))
         reads, creates = load.for_seconds(ours.port, "read", seconds), load.for_seconds(ours.port, "create", seconds)
         return {
@@ -85,6 +86,11 @@ MEASURES = [
         list(_SIZES),
         _through_the_daemon,
         ["cortex", "wrk"],
+        [
+            Target(
+                "The daemon's memory at 300,000 triples", figure("300,000 triples", "daemon, MiB"), "under", 90, "MiB"
+            )
+        ],
         most_rounds=2,
     ),
     Measure(

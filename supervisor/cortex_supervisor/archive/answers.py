@@ -4,9 +4,11 @@ Triples are sorted and written out by SQLite, which needs no GIL for it.
 """
 
 import json
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,11 +18,14 @@ from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN, parameters
 from cortex_supervisor.cortex.memories import Entry
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
 from cortex_supervisor.cortex.numbers import I64_MAX
-from cortex_supervisor.cortex.routes import API, is_hex_id
+from cortex_supervisor.cortex.routes import API, Route, is_hex_id
 from cortex_supervisor.cortex.triples import Triple
+from cortex_supervisor.files import identity
+from cortex_supervisor.policy.budget import SMALL
 from cortex_supervisor.sqlite import ANY_OF, listing
 
 _PAGE = 200
+_PAST_A_LIMIT = {sqlite3.SQLITE_INTERRUPT: TimeoutError, sqlite3.SQLITE_TOOBIG: OverflowError}
 _TRIPLES = "FROM present WHERE store = 'triples'"
 
 
@@ -157,6 +162,38 @@ BY_PATH: dict[str, Callable[[Answers], Answer]] = {
     f"{API}/events/{{id}}/chain": Answers.chain,
     f"{API}/memory/recall": Answers.recall,
 }
+
+
+class Reader:
+    """A connection of its own, which reads beside the one that writes."""
+
+    def __init__(self, path: Path, *, may_block: bool) -> None:
+        self.file = identity(path)
+        self._deadline = math.inf
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        self._connection = connection = sqlite3.connect(uri, 5.0 if may_block else 0.0, isolation_level=None, uri=True)
+        connection.execute("SELECT 1 FROM present LIMIT 0")  # Reads the schema, before there is a limit on lengths.
+        # In a thread, each look at the clock has to wait for the GIL.
+        connection.set_progress_handler(lambda: time.monotonic() > self._deadline, 200_000 if may_block else 1000)
+
+    def answer(self, route: Route, request: Request, most_bytes: int, deadline: float) -> Answer:
+        """Raises TimeoutError or OverflowError past a limit."""
+        connection, self._deadline = self._connection, deadline
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(most_bytes, SMALL), 2**31 - 1))
+        try:
+            connection.execute("BEGIN")
+            answer = BY_PATH[route.path](Answers(connection, request))
+        except sqlite3.Error as error:
+            raise _PAST_A_LIMIT.get(getattr(error, "sqlite_errorcode", 0), error) from None
+        finally:
+            self._deadline = math.inf
+            connection.rollback()
+        if len(answer.body) > most_bytes:
+            raise OverflowError
+        return answer
+
+    def close(self) -> None:
+        self._connection.close()
 
 
 def _matching(asked: dict[str, Any]) -> tuple[str, dict[str, str]]:

@@ -98,6 +98,10 @@ class Archive:
     def state(self) -> str:
         return "repairing" if self.repairing else "ready" if all(map(self.is_filled, Store)) else "filling"
 
+    @property
+    def is_caught_up(self) -> bool:
+        return not (self._has_news() or self._feeding.locked() or self._journal.triples.unsaved_news)
+
     def is_filled(self, store: Store) -> bool:
         return store in self.facts.get("filled", ())
 

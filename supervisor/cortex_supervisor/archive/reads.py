@@ -4,25 +4,30 @@ import asyncio
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import structlog
 
-from cortex_supervisor.archive import answers
+from cortex_supervisor.archive.answers import BY_PATH, Reader
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.lookups import has_namespace, is_about_one_thing
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import Kind, Route, Store
+from cortex_supervisor.files import identity
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.policy.budget import Share
+from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.settings.current import Current
+from cortex_supervisor.waiting import SLIGHT
 
 log = structlog.get_logger()
 
-_STEPS_BETWEEN_LOOKS = 200_000  # At the clock. Each look takes the GIL.
+_AT_ONCE_SECONDS = 0.002
+"""Handing a look-up to a thread costs several times what most take, so the event loop gives each this long."""
+_NO_ANSWER = (InvalidBody, JournalError)
+_DAMAGED = (sqlite3.Error, ValueError, KeyError, TypeError)
 
 
 class TooMuch(Exception):
@@ -31,7 +36,8 @@ class TooMuch(Exception):
 
 class Reads:
     def __init__(self, layout: Layout, current: Current, archive: Archive, journal: Journal) -> None:
-        self._uri = f"{layout.archive.absolute().as_uri()}?mode=ro"
+        self._path = layout.archive
+        self._on_the_loop: Reader | None = None
         self._current = current
         self._archive = archive
         self._journal = journal
@@ -58,7 +64,7 @@ class Reads:
     def can_answer(self, route: Route, request: Request) -> bool:
         return (
             route.kind is Kind.READ
-            and route.path in answers.BY_PATH
+            and route.path in BY_PATH
             and route.store is not None
             and self.is_sure_of(route.store)
             and not has_namespace(request)
@@ -67,22 +73,35 @@ class Reads:
     async def answer(self, route: Route, request: Request, share: Share, seconds: float) -> Answer | None:
         """None if it turns out that the archive cannot be sure. Raises TooMuch."""
         deadline = time.monotonic() + seconds
-        thread = self._narrow if is_about_one_thing(route, request) else self._wide
+        is_narrow = is_about_one_thing(route, request)
+        most = min(self._current.settings.supervisor.limits.answer_bytes, share.room)
         try:
-            async with asyncio.timeout(seconds):
-                await self._catch_up()
-                if not self.can_answer(route, request):
-                    return None
-                arguments = route, request, share, deadline
-                answer = await asyncio.get_running_loop().run_in_executor(thread, self._look_up, *arguments)
+            if not self._archive.is_caught_up:
+                async with asyncio.timeout(seconds):
+                    await self._catch_up()
+            if not (route.store and self.is_sure_of(route.store)):
+                return None
+            if not (is_narrow and request.size <= SLIGHT and (answer := self._try_at_once(route, request, most))):
+                thread, arguments = self._narrow if is_narrow else self._wide, (route, request, most, deadline)
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    answer = await asyncio.get_running_loop().run_in_executor(thread, self._look_up, *arguments)
         except TimeoutError:
             raise TooMuch(f"the archive needs more than {seconds:.1f} s for this answer") from None
-        except (InvalidBody, JournalError):
+        except OverflowError:
+            raise TooMuch(f"the archive's answer is larger than the {most} bytes that there is room for") from None
+        except _NO_ANSWER:
             return None
-        except (sqlite3.Error, ValueError, KeyError, TypeError) as error:  # The last three: a damaged row.
+        except _DAMAGED as error:
             log.warning("cannot answer a read from the archive", route=route.path, error=repr(error))
             return None
         return answer._replace(fallback="archive")
+
+    def close(self) -> None:
+        """Before the archive's own connection, which tidies up only if it is the last."""
+        for thread in (self._narrow, self._wide):
+            thread.shutdown(cancel_futures=True)
+        if self._on_the_loop:
+            self._on_the_loop.close()
 
     async def _catch_up(self) -> None:
         """It outlives a caller that gives up, since a page that is half taken in would be taken in twice."""
@@ -96,21 +115,13 @@ class Reads:
         if not task.cancelled():
             task.exception()  # Its caller may have left, and the archive reports its own trouble.
 
-    def _look_up(self, route: Route, request: Request, share: Share, deadline: float) -> Answer:
-        most = min(self._current.settings.supervisor.limits.answer_bytes, share.room)
-        with closing(sqlite3.connect(self._uri, uri=True, isolation_level=None)) as connection:
-            connection.execute("BEGIN")
-            connection.execute("SELECT 1 FROM present LIMIT 0")  # Reads the schema, which the limit would apply to.
-            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(most, 2**31 - 1))
-            connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_LOOKS)
-            try:
-                answer = answers.BY_PATH[route.path](answers.Answers(connection, request))
-            except sqlite3.Error as error:
-                if error.sqlite_errorcode == sqlite3.SQLITE_INTERRUPT:
-                    raise TimeoutError from None
-                if error.sqlite_errorcode != sqlite3.SQLITE_TOOBIG:
-                    raise
-                answer = None
-        if answer is None or len(answer.body) > most:
-            raise TooMuch(f"the archive's answer is larger than the {most} bytes that there is room for")
-        return answer
+    def _try_at_once(self, route: Route, request: Request, most: int) -> Answer | None:
+        with suppress(TimeoutError, OverflowError, sqlite3.OperationalError):
+            if self._on_the_loop is None or self._on_the_loop.file != identity(self._path):
+                self._on_the_loop = Reader(self._path, may_block=False)
+            return self._on_the_loop.answer(route, request, min(most, SMALL), time.monotonic() + _AT_ONCE_SECONDS)
+        return None
+
+    def _look_up(self, route: Route, request: Request, most: int, deadline: float) -> Answer:
+        with closing(Reader(self._path, may_block=True)) as reader:
+            return reader.answer(route, request, most, deadline)

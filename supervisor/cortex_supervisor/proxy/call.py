@@ -61,6 +61,7 @@ class Call:
     """It has had all the attempts that it may have."""
     is_crowded_out: bool = False
     """Cortex is there, and other requests are in the way. So "nothing" would be no answer."""
+    _is_in_archive: bool = False
 
     @property
     def wants_the_truth(self) -> bool:
@@ -71,8 +72,10 @@ class Call:
 
     @property
     def is_in_archive(self) -> bool:
-        route, request = self.operation.route, self.operation.request
-        return self.reads is not None and self.reads.can_answer(route, request) and not self.wants_the_truth
+        if self.reads is not None and not self._is_in_archive:  # It may become able to, while the request waits.
+            route, request = self.operation.route, self.operation.request
+            self._is_in_archive = self.reads.can_answer(route, request) and not self.wants_the_truth
+        return self.reads is not None and self._is_in_archive
 
     @property
     def has_fallback(self) -> bool:

@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 
 from cortex_supervisor import dialect
-from cortex_supervisor.archive.reads import Reads
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.policy.verdict import Status
@@ -20,11 +19,10 @@ _SHORTEST_PROBE_WAIT = 1.0
 
 
 class Health:
-    def __init__(self, current: Current, report: Report, reads: Reads) -> None:
+    def __init__(self, current: Current, report: Report) -> None:
         self._current = current
         self._report = report
         self._supervisor = report.supervisor
-        self._reads = reads
 
     async def answer(self) -> Answer:
         settings = self._current.settings
@@ -45,7 +43,7 @@ class Health:
         return (
             self._current.settings.supervisor.dialect == "mayros"
             and not (self._supervisor.view.exiting or journal.limits.full or journal.database.error)
-            and all(map(self._reads.is_sure_of, (Store.TRIPLES, Store.MEMORIES)))
+            and all(map(self._supervisor.reads.is_sure_of, (Store.TRIPLES, Store.MEMORIES)))
         )
 
     async def _ask_cortex(self, seconds: float, deadline: float) -> Answer | None:

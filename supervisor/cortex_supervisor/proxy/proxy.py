@@ -3,7 +3,7 @@
 import time
 
 from cortex_supervisor import dialect
-from cortex_supervisor.archive.reads import Reads, TooMuch
+from cortex_supervisor.archive.reads import TooMuch
 from cortex_supervisor.cortex.bodies import InvalidBody, snapshot_hazard
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.protected import names_any
@@ -30,11 +30,11 @@ class Proxy:
         self._current = current
         self._supervisor = supervisor = report.supervisor
         self._traffic = traffic
-        self._reads = reads = Reads(supervisor.layout, current, supervisor.archive, supervisor.journal)
+        self._reads = reads = supervisor.reads
         self._forwarder = Forwarder(
             supervisor.view, supervisor.breakers, Holder(supervisor.view, reads, traffic), traffic
         )
-        self._health = Health(current, report, reads)
+        self._health = Health(current, report)
         self.budget = Budget(on_release=supervisor.view.changes.notify)
 
     async def answer(self, request: Request, client: Client) -> Answer:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.keeper import Keeper
+from cortex_supervisor.archive.reads import Reads
 from cortex_supervisor.backup.restorer import Restorer
 from cortex_supervisor.backup.schedule import Schedule
 from cortex_supervisor.backup.upkeep import Upkeep
@@ -34,6 +35,7 @@ class Supervisor:
         self.breakers = Breakers(current.settings.cortex.resilience, incidents, phases.changes)
         self.journal = Journal(layout, current, self.view, self.breakers, incidents)
         self.archive = Archive(layout, current, self.journal, phases.changes, incidents)
+        self.reads = Reads(layout, current, self.archive, self.journal)
         self._keeper = Keeper(self.archive, self.journal, layout, current, incidents)
         self.review = Review(self.journal, current, incidents)
         self.layout = layout
@@ -62,6 +64,7 @@ class Supervisor:
             if fault:
                 raise fault from None
         finally:
+            self.reads.close()
             self.archive.close()
             self.journal.database.close()
 
