@@ -312,11 +312,11 @@ def main() -> None:
     outside_home.mkdir()
     shutil.chown(outside_home, "agent", "agent")
     try:
-        Trial("system unit", user=False, socket=False, data=None).walk()
-        Trial("socket unit", user=False, socket=True, data=outside_home).walk()
         run("loginctl", "enable-linger", "agent")
         run("systemctl", "start", "user@1000.service")
         Trial("user unit", user=True, socket=False, data=HOME / "graph data").walk()
+        Trial("system unit", user=False, socket=False, data=None).walk()
+        Trial("socket unit", user=False, socket=True, data=outside_home).walk()
     except Exception:
         print(run("journalctl", "--no-pager", "-n", "80").stdout)
         raise
