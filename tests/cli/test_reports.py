@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from cortex_supervisor import __version__
+
 NASTY = "a\x1b]0;title\x07\r\n\x9b2J\u202e\ud800z"
 
 
@@ -26,7 +28,7 @@ def test_status_is_aligned_with_the_most_important_first(invoke, scripted):
         "archive    ready, 3,000 triples, 2 memories, 1 proof, 2.0 MiB",
         "breakers   memory open",
         "checks     embeddings: failing",
-        f"daemon     {scripted.url}, version 0.1.0, PID {os.getpid()}, up 2 h",
+        f"daemon     {scripted.url}, version {__version__}, PID {os.getpid()}, up 2 h",
         "incidents  3 min ago   Newer.",
         "           10 min ago  Older.",
     ]
