@@ -1,6 +1,8 @@
 import pytest
 
 from cortex_supervisor.policy.alarm import Alarm
+from cortex_supervisor.policy.breaker import State
+from cortex_supervisor.policy.liveness import Sign
 from cortex_supervisor.policy.verdict import CheckResult, Facts, Phase, judge
 
 WELL = {}
@@ -79,6 +81,51 @@ def test_a_standing_trouble_hides_neither_an_outage_nor_its_end(live):
     [better] = live((REJECTED, 600))
     assert (better.kind, "Better" in better.message, "refused" in better.message) == ("degraded", True, True)
     assert kinds(live((WELL, 60))) == ["healthy"]
+
+
+def failing(*names):
+    return {"checks": [CheckResult(name, False, False, "exit code 1") for name in names]}
+
+
+@pytest.mark.parametrize(
+    ("standing", "then"),
+    [
+        ({"breakers": {"p2p": State.HALF_OPEN}, "pending": 1}, {"phase": Phase.ABSENT}),
+        ({"said": Sign.DEGRADED}, {"phase": Phase.ABSENT}),
+        (failing("disk"), failing("disk", "embeddings")),
+    ],
+)
+def test_a_standing_trouble_does_not_pass_for_a_new_one_of_its_sort(live, standing, then):
+    assert kinds(live((standing, 600))) == ["degraded"]
+    [notice] = live((standing | then, 600))
+    assert notice.message == " ".join(reason.message for reason in judge(Facts(**standing | then)).reasons)
+
+
+def test_an_outage_that_leaves_a_trouble_behind_ends_in_one_message_with_its_figures(alarm, live):
+    live((FAILED, 60))
+    alarm.recovered("Recovered after 60 s.", noticed=True)
+    assert live((REJECTED, 600)) == [
+        ("degraded", "Queued writes that Cortex refused: 1. See `queue list`. Recovered after 60 s.")
+    ]
+
+
+@pytest.mark.parametrize("trouble", [FAILED, {"breakers": {"memory": State.OPEN}}, {"journal_error": "disk full"}])
+def test_a_short_relapse_does_not_replace_the_figures_of_what_was_told(alarm, live, trouble):
+    live((trouble, 60))
+    alarm.recovered("Recovered after 60 s.", noticed=True)
+    live((WELL, 2), (RESTARTING, 1))
+    alarm.recovered("Recovered after 80 ms. No request was affected.", noticed=False)
+    assert live((WELL, 600)) == [
+        ("healthy", "Everything works again. Recovered after 60 s. After that came 1 more outage; see `status`.")
+    ]
+
+
+def test_a_relapse_that_is_told_ends_with_its_own_figures(alarm, live):
+    live((RESTARTING, 40))
+    alarm.recovered("Recovered after 40 s.", noticed=True)
+    assert kinds(live((WELL, 2), (FAILED, 7200))) == ["unhealthy"]
+    alarm.recovered("Recovered after 2 h.", noticed=True)
+    assert live((WELL, 600)) == [("healthy", "Everything works again. Recovered after 2 h.")]
 
 
 def test_the_next_daemon_neither_repeats_a_trouble_nor_forgets_its_end(alarm, live, clock):

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cortex_supervisor.policy.clock import Clock
-from cortex_supervisor.policy.verdict import Reason, Status, Verdict
+from cortex_supervisor.policy.verdict import Status, Verdict
+from cortex_supervisor.words import counted
 
 LASTING_SECONDS = 30.0
 """Of `degraded`, in one piece or in several."""
@@ -20,7 +21,8 @@ LONGEST_GAP_SECONDS = 3600.0
 RELAPSE_SECONDS = 3600.0
 
 _MOST_REASONS = 3
-_PARTS_OF_AN_OUTAGE = ("cortex_", "writes_pending", "breaker_open", "archive_repairing")
+_FOLLOW_AN_OUTAGE = {"writes_pending", "breaker_open", "archive_repairing"}
+_END_IN_A_RECOVERY = {"outage", "breaker_open", "journal_unwritable"}
 _LEFT_BY = {
     "backup": "backup_failing",
     "journal": "journal_damaged",
@@ -56,6 +58,7 @@ class Alarm:
         self._calm = FIRST_CALM_SECONDS
         self._relieved = -math.inf
         self._recovery = ""
+        self._relapses = 0
         self._events: dict[str, _Events] = {}
 
     def event(self, kind: str, message: str) -> None:
@@ -65,16 +68,19 @@ class Alarm:
         events.latest = [*events.latest, message][-_MOST_REASONS:]
 
     def recovered(self, message: str, *, noticed: bool) -> None:
-        """An outage has ended. `noticed` is whether a client got an empty answer or an error."""
-        if any(trouble.startswith("outage") for trouble in self.told):
+        """An outage has ended. `noticed` is whether it is worth a message of its own."""
+        if self.told.isdisjoint(_END_IN_A_RECOVERY):
+            if noticed:
+                self.event("recovery", message)
+        elif self._recovery:
+            self._relapses += 1
+        else:
             self._recovery = message
-        elif noticed:
-            self.event("recovery", message)
 
     def observe(self, verdict: Verdict) -> list[Notice]:
         """Call it about once a second."""
         now = self._clock()
-        self._account(frozenset(trouble for reason in verdict.reasons for trouble in _troubles(reason)), now)
+        self._account(frozenset(_troubles(verdict)), now)
         return [*self._due_events(now), *self._news(verdict, now)]
 
     def _account(self, present: frozenset[str], now: float) -> None:
@@ -90,20 +96,28 @@ class Alarm:
     def _news(self, verdict: Verdict, now: float) -> Iterator[Notice]:
         present = self._present
         reasons = " ".join(reason.message for reason in verdict.reasons[:_MOST_REASONS])
-        if any(new.endswith("!") or self._lasted[new] >= LASTING_SECONDS for new in present - self.told):
-            if now - self._relieved >= RELAPSE_SECONDS:
-                self._calm = FIRST_CALM_SECONDS
-            self.told |= present
-            self._recovery = ""
-            yield Notice(verdict.status, reasons)
-        elif present < self.told and now - self._changed >= max(self._calm, LASTING_SECONDS if present else 0):
-            news = f"Better, but not well yet. {reasons}" if present else "Everything works again."
-            yield Notice(verdict.status, f"{news} {self._recovery}".rstrip())
-            self.told, self._recovery = present, ""
+        untold = present - self.told
+        if self.told - present and now - self._changed >= max(self._calm, LASTING_SECONDS if present else 0):
+            news = (
+                reasons if untold else f"Better, but not well yet. {reasons}" if present else "Everything works again."
+            )
+            if self._recovery:
+                news += f" {self._recovery}"
+            if self._relapses:
+                news += f" After that came {counted(self._relapses, 'more outage')}; see `status`."
+            yield Notice(verdict.status, news)
+            self.told, self._recovery, self._relapses = present, "", 0
             # After a relapse the next good news waits longer, so that what flaps becomes one trouble.
             self._calm, self._relieved = min(4 * self._calm, LONGEST_CALM_SECONDS), now
             self._lasted.clear()
             self._last_seen.clear()
+        elif any(new.endswith("!") or self._lasted[new] >= LASTING_SECONDS for new in untold):
+            if now - self._relieved >= RELAPSE_SECONDS:
+                self._calm = FIRST_CALM_SECONDS
+            if not present.isdisjoint(_END_IN_A_RECOVERY):  # The good news is to have this one's figures.
+                self._recovery, self._relapses = "", 0
+            self.told |= present
+            yield Notice(verdict.status, reasons)
 
     def _due_events(self, now: float) -> Iterator[Notice]:
         for kind, events in self._events.items():
@@ -120,9 +134,16 @@ class Alarm:
                 self.told |= self._present & {_LEFT_BY.get(kind)}
 
 
-def _troubles(reason: Reason) -> Iterator[str]:
+def _troubles(verdict: Verdict) -> Iterator[str]:
     """An outage is one trouble, however its reasons change. A grave trouble counts a second time, with a `!`."""
-    trouble = "outage" if reason.code.startswith(_PARTS_OF_AN_OUTAGE) else reason.code
-    yield trouble
-    if reason.severity is Status.UNHEALTHY and reason.code != "check_pending":  # Every start has that for a moment.
-        yield f"{trouble}!"
+    codes = {reason.code for reason in verdict.reasons}
+    down = {code for code in codes if code.startswith("cortex_")} - {"cortex_degraded"}
+    # One failing feature can stand for days, and must not hide an outage of the whole.
+    outage = "breaker_open" if "breaker_open" in codes and not down else "outage"
+    for code, message, severity in verdict.reasons:
+        trouble = outage if code in down | _FOLLOW_AN_OUTAGE else code
+        if code == "check_failing":
+            trouble += f" {message.partition(': ')[0]}"  # Its name.
+        yield trouble
+        if severity is Status.UNHEALTHY and code != "check_pending":  # Every start has that for a moment.
+            yield f"{trouble}!"
