@@ -21,10 +21,10 @@ REPEAT_SECONDS = 3600
 Incident = dict[str, Any]
 
 _LEVELS = ("good", "warn", "bad", "none")
-_GRAVE = ("crash", "detach", "loss", "journal", "daemon", "absent")
+_GRAVE = ("crash", "detach", "loss", "journal", "daemon", "absent", "storage")
 _MENDING = ("recovery", "check", "breaker", "backup", "update", "loss")
 """Kinds whose good news is more than a remark."""
-_FLAPPING = ("check", "breaker", "absent", "notify")
+_FLAPPING = ("check", "breaker", "absent", "storage", "notify")
 _ROUTINE_WEIGHT = dict.fromkeys((*_FLAPPING, "attach", "daemon", "queue", "restart"), 4)
 
 

@@ -137,7 +137,8 @@ async def test_a_full_journal_in_an_outage_makes_one_statement_and_marks_match(p
     assert await marks(page) == ["crash bad", "recovery warn", "check warn", "check good"]
 
     await page.evaluate("document.querySelector('#timeline summary').click()")
-    await page.wait_for("new Promise(done => setTimeout(done, 1500, true))")  # It stays open through an event.
+    uptime = json.dumps(await page.text("#daemon"))
+    await page.wait_for(f"document.querySelector('#daemon').innerText != {uptime}")  # It stays open through an event.
     assert "a fault rule ended the stand-in" in await page.text("#timeline")
 
 

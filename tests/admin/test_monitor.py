@@ -1,5 +1,7 @@
 import json
 import re
+import resource
+import sys
 
 import pytest
 
@@ -45,6 +47,45 @@ def test_a_missing_binary_is_an_outage(make_daemon):
         "failed": 1,
         "delivered": 1,
     }
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_full_disk_is_an_outage(make_daemon):
+    daemon = make_daemon().start()
+    usual = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
+    assert daemon.http.post(api.TRIPLES, api.triple("refused")).status == 507
+    wait_until(lambda: daemon.incidents("storage"), what="the incident")
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, usual)
+    [recovery] = wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
+    assert (history(daemon), "1 failed" in recovery) == ([("storage", "bad"), ("recovery", "good")], True)
+
+
+def test_requests_that_are_turned_away_are_logged(make_daemon):
+    daemon = make_daemon().start()
+    assert daemon.http.get(api.TRIPLES, headers={"Origin": "https://example.org"}).status == 403
+    wait_until(lambda: "turned away" in daemon.log, what="the entry")
+    daemon.stop()
+    [entry] = [json.loads(line) for line in daemon.log.splitlines() if "turned away" in line]
+    assert entry["FORBIDDEN"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dies_unwatched", [False, True])
+def test_what_an_attached_cortex_may_lose_is_known_to_the_next_daemon(make_daemon, dies_unwatched):
+    daemon = make_daemon(cortex={"autoStart": False})
+    with BareCortex(daemon.binary, daemon.layout.data, port=daemon.upstream_port):
+        daemon.start().wait_for(lambda status: status["archive"]["state"] == "ready")
+        assert daemon.http.post(api.REMEMBER, api.memory("precious")).status == 201
+        daemon.stop()
+        if not dies_unwatched:
+            daemon.start()
+            assert daemon.incidents("loss") == []
+    if dies_unwatched:
+        daemon.start("absent")
+    [told] = wait_until(lambda: daemon.incidents("loss"), what="the loss")
+    assert ("sent 1 write." in told, "The archive has them" in told) == (True, True)
 
 
 def test_the_wait_for_the_next_round_of_restarts_counts_down(make_daemon):

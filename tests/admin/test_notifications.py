@@ -2,12 +2,14 @@ import json
 import os
 import signal
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from cortex_supervisor import standin
 from cortex_supervisor.errors import ConfigurationError
+from cortex_supervisor.files import write_record
 from cortex_supervisor.settings.load import load
 from tests.support import api
 from tests.support.net import wait_until
@@ -106,6 +108,22 @@ def test_a_target_that_hangs_delays_no_request_no_other_target_and_no_stop(make_
     assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
     daemon.stop()
     assert (webhook.taken, "a notification failed" in daemon.log) == ([], False)
+    stored = json.loads(daemon.layout.incidents.read_text())["incidents"]
+    assert [each["message"] for each in stored if each["kind"] == "notify"] == [
+        "A notification did not reach the webhook at 127.0.0.1: the daemon stopped first.",
+        "A notification did not reach the command sleep: the daemon stopped first.",
+    ]
+
+
+def test_a_long_time_without_a_daemon_is_told_by_the_next(make_daemon, inbox):
+    command, piped = inbox
+    daemon = notifying(make_daemon, {"command": command})
+    daemon.layout.create()
+    write_record(daemon.layout.last_run, {"stopped": False})
+    os.utime(daemon.layout.last_run, (time.time() - 7200,) * 2)
+    daemon.start()
+    [told] = wait_until(piped, what="a notification")
+    assert (told["kind"], told["message"].startswith("Recovered after 2 h.")) == ("recovery", True)
 
 
 def test_a_redirect_is_not_followed_and_the_lost_message_is_on_record(make_daemon, webhook):

@@ -1,6 +1,8 @@
 """What an attached Cortex may have taken with it. Nothing is resent to one, so the owner has to be told."""
 
+from cortex_supervisor.admin.last_run import Exposed
 from cortex_supervisor.incidents import Incident
+from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.supervise.supervisor import Supervisor
 from cortex_supervisor.words import counted
 
@@ -12,33 +14,49 @@ _PUT_BACK = (
 
 
 class AttachedWrites:
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, inherited: Exposed) -> None:
         self._supervisor = supervisor
-        self._first_write = 0
+        self._inherited = inherited
+        self._first_write: int | None = None
+        """None while no Cortex is attached."""
         losses = [incident for incident in supervisor.incidents.recent if incident["kind"] == "loss"]
         self._awaits_our_child = bool(losses) and losses[-1]["message"].endswith(_PUT_BACK)
 
+    @property
+    def exposed(self) -> Exposed:
+        if self._first_write is None:
+            return self._inherited
+        writes = self._inherited.writes + max(0, self._next_write() - self._first_write)
+        return Exposed(writes=writes, remedy=self._remedy())
+
     def hear(self, incident: Incident) -> None:
-        journal = self._supervisor.journal
         if incident["kind"] == "attach":
-            self._first_write = journal.database.next_seq - journal.pending
-        elif (
-            incident["kind"] == "detach"
-            and (writes := journal.database.next_seq - journal.pending - self._first_write) > 0
-        ):
-            remedy = self._remedy()
-            self._awaits_our_child = remedy == _PUT_BACK
-            message = (
-                f"The attached Cortex was sent {counted(writes, 'write')}. Unless it was stopped cleanly, it has lost "
-                f"its latest triples and every memory that it had not saved. {remedy}"
-            )
-            self._supervisor.incidents.record("loss", message, bad=True)
+            self._first_write = self._next_write()
+        elif incident["kind"] == "detach":
+            self._note_loss()
 
     def look(self) -> None:
-        pool = self._supervisor.view.pool
+        view = self._supervisor.view
+        if self._inherited.writes and self._first_write is None and view.phase is not Phase.STARTING:
+            self._note_loss()  # It went while no daemon ran.
+        pool = view.pool
         if self._awaits_our_child and pool and pool.recoverable and pool is self._supervisor.journal.caught_up_with:
             self._awaits_our_child = False
             self._supervisor.incidents.record("loss", "Our own Cortex now has all that was written through the proxy.")
+
+    def _next_write(self) -> int:
+        journal = self._supervisor.journal
+        return journal.database.next_seq - journal.pending
+
+    def _note_loss(self) -> None:
+        lost, self._inherited, self._first_write = self.exposed, Exposed(), None
+        if lost.writes:
+            self._awaits_our_child = lost.remedy == _PUT_BACK
+            message = (
+                f"The attached Cortex was sent {counted(lost.writes, 'write')}. Unless it was stopped cleanly, it has "
+                f"lost its latest triples and every memory that it had not saved. {lost.remedy}"
+            )
+            self._supervisor.incidents.record("loss", message, bad=True)
 
     def _remedy(self) -> str:
         archive = self._supervisor.archive

@@ -10,12 +10,20 @@ from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, ValidationErro
 from cortex_supervisor.files import read_record, write_record
 
 
+class Exposed(BaseModel):
+    """What is at risk in an attached Cortex."""
+
+    writes: NonNegativeInt = 0
+    remedy: str = ""
+
+
 class Run(BaseModel):
     stopped: bool = False
     told: list[str] = []
     """As in `policy.alarm`."""
     outage_began: NonNegativeFloat | None = None
     outage_counts: dict[str, NonNegativeInt] = {}
+    exposed: Exposed = Exposed()
 
 
 class LastRun:

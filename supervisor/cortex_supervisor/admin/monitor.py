@@ -22,7 +22,7 @@ from cortex_supervisor.words import duration
 LOOK_SECONDS = 1.0
 LAST_MESSAGE_SECONDS = 2.0
 
-_FAULTS = ("cortex_failed", "cortex_absent", "cortex_silent", "breaker_open")
+_FAULTS = ("cortex_failed", "cortex_absent", "cortex_silent", "breaker_open", "journal_unwritable")
 """Reasons that mean an outage which nobody asked for."""
 
 
@@ -34,11 +34,13 @@ class Monitor:
         self._supervisor = supervisor = report.supervisor
         self._incidents = supervisor.incidents
         self._last_run = last_run = LastRun(report.layout.last_run)
-        self._notifications = Notifications(report.current, supervisor.incidents, (last_run.found or Run()).told)
+        last = last_run.found or Run()
+        self._notifications = Notifications(report.current, supervisor.incidents, last.told)
         self._outages = Outages(time.monotonic)
-        self._attached = AttachedWrites(supervisor)
+        self._attached = AttachedWrites(supervisor, last.exposed)
         self._sampled = Counter[str]()
         self._absence = ""
+        self._is_unwritable = False
         self._outage_began: float | None = None
 
     async def run(self) -> None:
@@ -99,6 +101,7 @@ class Monitor:
         if not self._supervisor.view.exiting:
             verdict = self._report.verdict()
             self._note_absence()
+            self._note_storage()
             self._attached.look()
             self._follow_outage(verdict)
             self._notifications.observe(verdict, self._report.address.url, senders)
@@ -113,6 +116,12 @@ class Monitor:
             self._incidents.record("absent", f"There is no Cortex: {view.why}.", bad=True)
         if is_absent or view.pool:
             self._absence = view.why
+
+    def _note_storage(self) -> None:
+        error = self._supervisor.journal.database.error
+        if error and not self._is_unwritable:
+            self._incidents.record("storage", f"The journal cannot be written ({error}): writes are refused.", bad=True)
+        self._is_unwritable = bool(error)
 
     def _follow_outage(self, verdict: Verdict) -> None:
         pool = self._supervisor.view.pool
@@ -132,6 +141,7 @@ class Monitor:
         return totals + Counter(held=traffic.held, failed=failed)
 
     def _sample(self) -> None:
+        self._traffic.log_refusals()
         totals = Counter(refused=self._traffic.refusals.total())
         for each in self._traffic.features.values():
             totals.update(each.requests)
@@ -142,7 +152,8 @@ class Monitor:
         self._sampled = totals
 
     def _this_run(self) -> Run:
-        run = Run(stopped=self._supervisor.view.exited, told=sorted(self._notifications.alarm.told))
+        told = sorted(self._notifications.alarm.told)
+        run = Run(stopped=self._supervisor.view.exited, told=told, exposed=self._attached.exposed)
         if outage := self._outages.so_far(self._outage_totals()):
             self._outage_began = self._outage_began or time.time() - outage.seconds
             run.outage_began, run.outage_counts = self._outage_began, dict(outage.counts)

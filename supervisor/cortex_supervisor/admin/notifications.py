@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import structlog
 
 from cortex_supervisor.incidents import Incident, Incidents
-from cortex_supervisor.policy.alarm import Alarm, Notice
+from cortex_supervisor.policy.alarm import LASTING_SECONDS, Alarm, Notice
 from cortex_supervisor.policy.retry import doubling
 from cortex_supervisor.policy.verdict import Verdict
 from cortex_supervisor.settings.current import Current
@@ -46,7 +46,9 @@ class Notifications:
         if not self._targets:
             return
         if incident["kind"] == "recovery" and (figures := incident.get("figures")):
-            self.alarm.recovered(incident["message"], noticed=bool(figures["empty"] or figures["failed"]))
+            # A long one may have had no daemon to count its requests, or to tell of it.
+            noticed = figures["empty"] or figures["failed"] or figures["seconds"] >= LASTING_SECONDS
+            self.alarm.recovered(incident["message"], noticed=bool(noticed))
         elif incident["kind"] in _WORTH_TELLING and incident["level"] in ("warn", "bad"):
             self.alarm.event(incident["kind"], incident["message"])
 
@@ -66,6 +68,9 @@ class Notifications:
             await asyncio.wait(self._senders, timeout=seconds)
         for sender in self._senders:
             sender.cancel()
+        for target in self._waiting:
+            if target in self._targets:
+                self._note_lost(target, "the daemon stopped first")
 
     @property
     def _targets(self) -> tuple[Target, ...]:
@@ -75,8 +80,11 @@ class Notifications:
         waiting = self._waiting[target]
         while waiting:
             if error := await self._send_until_taken(target, waiting.popleft()):
-                self._incidents.record("notify", f"A notification did not reach {name_of(target)}: {error}.", bad=True)
+                self._note_lost(target, error)
         del self._waiting[target]
+
+    def _note_lost(self, target: Target, why: str) -> None:
+        self._incidents.record("notify", f"A notification did not reach {name_of(target)}: {why}.", bad=True)
 
     async def _send_until_taken(self, target: Target, document: bytes) -> str | None:
         error = None

@@ -62,6 +62,7 @@ class Traffic:
         """Requests that had to wait because there was no Cortex. Each is counted as it begins to."""
         self._clients: dict[str, defaultdict[str, int]] = {}  # Adding to a Counter takes twice as long.
         self._slowest = 0.0
+        self._logged_refusals: Counter[str] = Counter()
         # Slower than the log's own gate, so that a long outage does not push its cause out of `logs`.
         self._floods = FloodGate(time.monotonic, burst=30, per_second=0.1)
 
@@ -84,6 +85,12 @@ class Traffic:
         taken = {name: Counter(outcomes) for name, outcomes in self._clients.items()}, self._slowest
         self._clients, self._slowest = {}, 0.0
         return taken
+
+    def log_refusals(self) -> None:
+        """Those since the last call. They are logged together, since they tend to come when there is no time."""
+        if (new := self.refusals - self._logged_refusals) and self._floods.admit("refusals") is not None:
+            log.warning("requests were turned away", **new)
+            self._logged_refusals = self.refusals.copy()
 
     def _log(self, outcome: str, route: Route, request: Request, answer: Answer, spent: dict[str, int]) -> None:
         event = {"error": "a request failed", "fallback": "a request fell back"}.get(outcome, "a request was slow")
