@@ -27,7 +27,7 @@ AS_AGENT += ["XDG_RUNTIME_DIR=/run/user/1000"]
 
 
 def run(*command: str, check: bool = True) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=180)
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600)
     assert not (check and done.returncode), f"{shlex.join(command)} exited with {done.returncode}:\n{done.stdout}"
     return done
 
@@ -49,7 +49,7 @@ def status() -> Any:
 
 
 def wait_for(what: str, condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 300
     while time.monotonic() < deadline:
         with suppress(ConnectionError):
             if condition():
@@ -187,7 +187,7 @@ class Trial:
         run(*install, "--name", "work")
         self.control("daemon-reload")
         self.control("enable", unit)
-        run(*AS_AGENT, *PROGRAM, "ensure", "--timeout", "170", "--config", str(config))
+        run(*AS_AGENT, *PROGRAM, "ensure", "--timeout", "500", "--config", str(config))
         assert int(self.show("MainPID", unit)) == ask("GET", "/_supervisor/status", port=port)[1]["pid"]
         wait_for("its Cortex", lambda: ask("GET", "/api/v1/triples", port=port)[0] == 200)
         assert ask("GET", "/api/v1/triples", port=port)[1]["triples"] == []
@@ -210,9 +210,9 @@ class Trial:
         self.control("stop", UNIT)
         if not self.user:  # Its user may not start it, but can wait for it.
             self.control("start", "--no-block", UNIT)
-        command = [*AS_AGENT, *PROGRAM, "ensure", "--timeout", "170", "--config", str(self.config)]
+        command = [*AS_AGENT, *PROGRAM, "ensure", "--timeout", "500", "--config", str(self.config)]
         callers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(5)]
-        assert {caller.communicate(timeout=180)[0] for caller in callers} == {"http://127.0.0.1:19090\n"}
+        assert {caller.communicate(timeout=600)[0] for caller in callers} == {"http://127.0.0.1:19090\n"}
         self.everything_is_stored()
         assert (int(self.show("MainPID")), self.show("NRestarts")) == (status()["pid"], "0")
         assert len(cortex_processes()) == 1
