@@ -35,6 +35,7 @@ class ProofKeeper:
         self._archive = archive
         self._queue = queue
         self._incidents = incidents
+        queue.is_archived = self._holds
 
     async def recover(self, pool: Pool) -> int:
         """Before clients are served. Says how many writes that took."""
@@ -82,6 +83,10 @@ class ProofKeeper:
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 await queue.changes.until(lambda: not archive.is_filled(Store.PROOFS))
+
+    async def _holds(self, proof_id: str) -> bool:
+        await self._archive.catch_up()
+        return bool(await self._archive.read(lambda database: database.ids(Store.PROOFS, among=[proof_id])))
 
     async def _adopt(self, pool: Pool) -> None:
         archive = self._archive

@@ -7,18 +7,20 @@ Cortex's answer.
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.outcomes import new_id_in
 from cortex_supervisor.cortex.routes import API, Kind, Route, Store, id_in, with_id
+from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.entries import EntryQueue
 from cortex_supervisor.journal.states import State
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.delivery import Record
+from cortex_supervisor.upstream.connection import Unsent
 from cortex_supervisor.upstream.contents import list_proofs
-from cortex_supervisor.upstream.pool import Pool
+from cortex_supervisor.upstream.pool import Pool, Sender
 
 _UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -26,6 +28,7 @@ _UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 class ProofQueue(EntryQueue):
     store = Store.PROOFS
     may_be_overtaken = False  # A resend is found by its time, so only one may be in doubt.
+    is_archived: Callable[[str], Awaitable[bool]] | None = None
 
     def new_record(self) -> Record:
         """Every proof route waits for this queue, so a write that keeps failing is rejected with no witness."""
@@ -42,6 +45,21 @@ class ProofQueue(EntryQueue):
             body = _UUID.sub(lambda given: self.aliases.latest(given[0].decode()).encode(), request.body)
             return request._replace(body=body)
         return request
+
+    async def ask(self, route: Route, request: Request, sender: Sender) -> Answer:
+        """A client's request. Cortex also says 404 when its storage fails, so that is not believed of a kept proof."""
+        answer, pool = await sender.send(request), sender.pool
+        if answer.status != 404 or "{id}" not in route.path or not (pool.recoverable and self.is_archived):
+            return answer
+        proof_id = id_in(route, request)
+        try:
+            is_kept = await self.is_archived(proof_id) and proof_id not in await self.ids_in_rows()
+        except JournalError as error:
+            raise Unsent(f"it does not find that proof, and {error}") from error
+        if is_kept:
+            pool.storage_failures[self.store] += 1
+            raise Unsent("it does not find a proof that it should hold")
+        return answer
 
     def record(self, route: Route, request: Request, answer: Answer, pool: Pool) -> None:
         """Notes what Cortex took."""
