@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import api
 from tests.support.api import EVENTS, HEALTH, REMEMBER, TRIPLES, memory
+from tests.support.net import wait_until
 from tests.support.outage import READS, kind, queued, take_away
 
 MAYROS = READS | {"dialect": "mayros"}
@@ -26,6 +27,7 @@ def test_answers_from_cortex_the_archive_and_the_queue_have_mayross_shapes(make_
     assert http.get(EVENTS, headers=api.STRICT).json["events"] == [TRACE | {"id": "1"}]
 
     take_away(daemon)
+    assert kind(http.get("/api/v1/memory/stats")) == (200, "archive")
     other = LINK | {"predicate": "q"}
     assert queued(http.post(TRIPLES, other)).items() >= other.items()
     queued(http.post(EVENTS, {"events": [TRACE | {"subject": "mayros:event:2", "agentId": "bob"}]}))
@@ -58,3 +60,18 @@ def test_a_write_that_cortex_sits_on_is_queued_after_one_attempt_and_stored_once
     daemon.open_gate("late")
     daemon.wait_until_delivered()
     assert (api.stored_memories(daemon.http), api.stored_triples(daemon.http)) == (["m"], ["t"])
+
+
+def test_a_remember_does_not_wait_past_its_deadline_for_our_own_look_at_the_memories(make_daemon):
+    patient = {"health": {"timeoutMs": 3_600_000}}
+    daemon = start(make_daemon(cortex={"resilience": {"timeoutMs": 1000}}, supervisor=MAYROS | patient))
+    stats = "/api/v1/memory/stats"
+    daemon.fault({"path": stats, "gate": "sweep"})
+    before = len(daemon.received(stats))
+    assert daemon.http.post(REMEMBER, memory("first")).status < 300
+    wait_until(lambda: len(daemon.received(stats)) > before, what="the sweep")
+
+    queued(daemon.http.post(REMEMBER, memory("second")))
+    daemon.open_gate("sweep")
+    daemon.wait_until_delivered()
+    assert api.stored_memories(daemon.http) == ["first", "second"]

@@ -63,6 +63,12 @@ def test_a_trace_becomes_an_event_that_cortex_takes():
     assert bodies.read(bodies.EVENTS, request.content_type, request.body) == {"namespace": "ns", "events": [event]}
 
 
+@pytest.mark.parametrize("duration", [-1, -1.5, 0.4])
+def test_a_clock_that_stepped_back_does_not_cost_the_batch(duration):
+    request = for_cortex("POST", "events", {"events": [TRACE | {"durationMs": duration}]})
+    assert json.loads(request.body)["events"][0]["duration_ms"] == 0
+
+
 @pytest.mark.parametrize("body", [{"namespace": "ns", "events": [{"id": "1"}]}, [], {"events": 1}])
 def test_a_body_in_another_shape_is_left_for_cortex_to_judge(body):
     assert for_cortex("POST", "events", body).body == json.dumps(body).encode()

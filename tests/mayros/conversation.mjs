@@ -1,4 +1,4 @@
-// One turn a second: store, recall, resolve the rule, trace. It notes whatever goes wrong, and goes on.
+// One turn a second: store and recall in both ways, resolve the rule, trace. It notes whatever goes wrong, and goes on.
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 
@@ -42,6 +42,8 @@ export class Conversation {
     expect("store", wasSent, true);
     if (wasSent) this.#stored.push(text);
     expect("recall", await plugins.recall(RECALLED), { texts: this.#stored.slice(-RECALLED), total: this.#stored.length });
+    await plugins.note(text);
+    expect("notes", await plugins.notes(), this.#stored);
     expect("rules", await plugins.resolveRules(), [RULE]);
     await plugins.trace(id, { turn: id });
   }

@@ -28,6 +28,17 @@ export class Plugins {
     return { texts, total: subjects.length };
   }
 
+  /** Its other memory is used only while that one's statistics can be had. */
+  async note(text) {
+    await this.#client.call("GET", "/memory/stats");
+    await this.#client.call("POST", "/memory/remember", { entry_type: "note", data: text });
+  }
+
+  async notes() {
+    await this.#client.call("GET", "/memory/stats");
+    return (await this.#client.call("POST", "/memory/recall", {})).map((memory) => memory.data).sort();
+  }
+
   async addRule(id, content) {
     await this.#describe(`${NS}:rule:global:${id}`, `${NS}:rule`, { content, scope: "global", priority: 1, enabled: true });
   }

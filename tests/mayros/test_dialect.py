@@ -78,6 +78,7 @@ def test_mayros_notices_no_kill_crash_loop_hang_or_update(make_daemon, make_mayr
     assert crashes > 10 and {"archive", "queued"} <= tally["answers"].keys() and "empty" not in tally["answers"]
     held = daemon.upstream.get(f"{api.TRIPLES}?limit=100000").json["triples"]
     assert sorted(each["object"] for each in held if each["predicate"] == "<mayros:memory:text>") == result["stored"]
+    assert api.stored_memories(daemon.upstream) == result["stored"]
     ids = [f"{turn:05}" for turn in range(result["turns"])]
     expected = {f"<mayros:memory:{each}>": 6 for each in ids} | {f"<mayros:event:{each}>": 5 for each in ids}
     assert Counter(each["subject"] for each in held) == expected | {"<mayros:rule:global:1>": 4}

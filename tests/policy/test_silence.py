@@ -6,8 +6,8 @@ def wait(silence, seconds, scan_cost=0.0):
         silence.tick(scan_cost)
 
 
-def test_only_an_unanswered_probe_shows_silence_and_any_answer_ends_it():
-    silence = Silence()
+def test_only_an_unanswered_probe_shows_silence_and_any_answer_ends_it(clock):
+    silence = Silence(clock)
     assert not silence.wants_probe
     wait(silence, 60)
     assert silence.wants_probe and not silence.is_suspected
@@ -23,8 +23,8 @@ def test_only_an_unanswered_probe_shows_silence_and_any_answer_ends_it():
     assert not (silence.is_suspected or silence.is_certain or silence.wants_probe)
 
 
-def test_a_probe_may_wait_behind_scans_of_a_large_graph():
-    silence = Silence()
+def test_a_probe_may_wait_behind_scans_of_a_large_graph(clock):
+    silence = Silence(clock)
     silence.probed()
     wait(silence, 3.9, scan_cost=1)
     assert not silence.is_certain
@@ -32,11 +32,12 @@ def test_a_probe_may_wait_behind_scans_of_a_large_graph():
     assert silence.is_certain
 
 
-def test_probes_keep_their_distance_where_the_allowance_is_scarce():
-    silence = Silence(between_probes=5)
+def test_probes_keep_their_distance_where_the_allowance_is_scarce(clock):
+    silence = Silence(clock, between_probes=5)
     silence.probed()
     silence.heard()
-    wait(silence, 4.9)
-    assert not silence.wants_probe
     wait(silence, 0.2)
+    clock.advance(4.9)
+    assert not silence.wants_probe
+    clock.advance(0.2)
     assert silence.wants_probe

@@ -12,7 +12,7 @@ from tests.support.api import STRICT, TRIPLES, triple
 from tests.support.archive import create_many, wait_until_archived
 from tests.support.binaries import real_cortex
 from tests.support.net import wait_until
-from tests.support.outage import BATCH, kind, queued
+from tests.support.outage import BATCH, READS, kind, queued, take_away
 
 MIB = 1024**2
 
@@ -45,7 +45,8 @@ def test_scans_take_turns_while_cheap_requests_pass_and_queued_batches_go_as_one
 
 
 @pytest.mark.slow
-def test_slow_readers_of_large_answers_take_bounded_memory_and_give_it_back(make_daemon):
+@pytest.mark.parametrize("source", ["Cortex", "the archive"])
+def test_slow_readers_of_large_answers_take_bounded_memory_and_give_it_back(make_daemon, source):
     daemon = make_daemon(
         real_cortex(), cortex={"resilience": {"timeoutMs": 60_000}}, supervisor={"holdMs": 100}
     ).start()
@@ -54,6 +55,10 @@ def test_slow_readers_of_large_answers_take_bounded_memory_and_give_it_back(make
         rows = [{"subject": f"{tag}", "predicate": "large", "object": f"{row}" * 90_000} for row in range(10)]
         assert daemon.http.post(BATCH, {"triples": rows}).status == 201
     wait_until_archived(daemon)
+    if source == "the archive":
+        daemon.configure(supervisor=READS)
+        daemon.control("POST", "reload")
+        take_away(daemon)
     process = psutil.Process(daemon.process.pid)
     before = process.memory_info().rss
 
@@ -67,6 +72,7 @@ def test_slow_readers_of_large_answers_take_bounded_memory_and_give_it_back(make
         assert set(statuses) == {b"200", b"503"}
         assert process.memory_info().rss < 300 * MIB
         assert daemon.http.get(f"{TRIPLES}?subject=0").json["total"] == 10
+        assert daemon.http.post(TRIPLES, triple("x" * 20_000)).status < 300
         assert len(read(readers[statuses.index(b"200")]).json["triples"]) == 450
 
     wait_until(lambda: process.memory_info().rss < before + 20 * MIB, what="the memory to be given back")

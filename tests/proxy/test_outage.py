@@ -61,6 +61,7 @@ def test_where_the_archive_cannot_be_sure_or_is_not_wanted_the_answer_is_empty_o
     daemon = start()
     http = daemon.http
     create(http, "a")
+    secret = http.post(TRIPLES, {"subject": "x:secret:y", "predicate": "p", "object": 1}).json["id"]
     take_away(daemon)
 
     assert listed(http, headers=token(sub="ann", namespace=None)) == ("archive", ["a"])
@@ -73,6 +74,8 @@ def test_where_the_archive_cannot_be_sure_or_is_not_wanted_the_answer_is_empty_o
         http.get(f"{TRIPLES}?subject=x:secret:y"),
         http.post("/api/v1/query", {"subject": "x" * 5000 + ":secret:"}),
         http.get(f"{TRIPLES}/no-id"),
+        http.get(f"{TRIPLES}/{secret}"),
+        http.get("/api/v1/memory/stats"),
     ):
         assert kind(refused) == (503, "unavailable")
 
@@ -83,6 +86,16 @@ def test_where_the_archive_cannot_be_sure_or_is_not_wanted_the_answer_is_empty_o
     daemon.configure(supervisor={"archive": {"reads": False}})
     daemon.control("POST", "reload")
     assert listed(http) == ("empty", [])
+
+
+def test_a_recall_reads_large_memories_a_few_at_a_time(start):
+    daemon = start(limits={"answerBytes": 400_000})
+    for number in range(8):
+        remember(daemon.http, f"{number}" * 100_000)
+    take_away(daemon)
+    [best] = daemon.http.post(RECALL, {"text": "333", "limit": 1}).json
+    assert best["data"] == "3" * 100_000
+    assert kind(daemon.http.post(RECALL, {})) == (503, "unavailable")
 
 
 def test_an_archive_that_has_never_seen_cortex_answers_nothing(make_daemon):

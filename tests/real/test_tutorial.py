@@ -32,7 +32,11 @@ def test_the_commands_do_what_the_page_says(make_daemon):
     shown = done.stdout.split(BETWEEN)
     for quoted in ("201", "202", "X-Cortex-Fallback: archive", "repaired from the archive", "careless"):
         assert f"`{quoted}`" in PAGE.read_text() and quoted in done.stdout
-    reads = [output for commands, output in zip(steps, shown, strict=True) if re.search(r"^read_all\b(?!\()", commands, re.MULTILINE)]
+    reads = [
+        output
+        for commands, output in zip(steps, shown, strict=True)
+        if re.search(r"^read_all\b(?!\()", commands, re.MULTILINE)
+    ]
     assert len(reads) == 4 and all('"tea"' in output and '"coffee"' in output for output in reads)
     [export] = [output for commands, output in zip(steps, shown, strict=True) if "export\n" in commands]
     assert re.findall(r'"object": ?"(\w+)"', export) in (["tea", "coffee"], ["coffee", "tea"])

@@ -24,7 +24,8 @@ from cortex_supervisor.files import identity
 from cortex_supervisor.policy.budget import SMALL
 from cortex_supervisor.sqlite import ANY_OF, listing
 
-_PAGE = 200
+_PAGE, _PAGE_BYTES = 200, 128 * 1024
+"""Of memories. The GIL is held while a page is parsed."""
 _PAST_A_LIMIT = {sqlite3.SQLITE_INTERRUPT: TimeoutError, sqlite3.SQLITE_TOOBIG: OverflowError}
 _TRIPLES = "FROM present WHERE store = 'triples'"
 
@@ -102,8 +103,8 @@ class Answers:
 
     def recall(self) -> Answer:
         query = bodies.read(recall.QUERY, self._request.content_type, self._request.body)
-        results = recall.recall(query, self._memories(query["entry_type"]), time.time())
-        return _ok(b"[", b",".join([as_json(each).encode() for each in results]), b"]")
+        most = self._connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
+        return _ok(recall.recall(query, self._memories(query["entry_type"]), time.time(), most))
 
     def _id(self) -> str:
         return unquote(self._request.path.split("/")[4])
@@ -138,12 +139,15 @@ class Answers:
         """In pages, and without the embeddings that a recall has no use for."""
         is_used = f"json_array_length(content, '$.embedding') = {recall.DIMENSIONS}"
         item = f"""'["' || id || '",' || iif({is_used}, content, json_remove(content, '$.embedding')) || ']'"""
-        where = "store = 'memories' AND id > ?1 AND (?2 = 'null' OR +subject = ?2)"
-        sql = f"SELECT {item} AS item FROM (SELECT id, content FROM present WHERE {where} ORDER BY id LIMIT {_PAGE})"
-        last = ""
-        while page := json.loads(b"[%b]" % self._joined(sql, last, as_json(entry_type))):
-            yield from (entry | {"id": memory_id} for memory_id, entry in page)
-            last = page[-1][0]
+        rows = "FROM present WHERE store = 'memories' AND id > ?1 AND (?2 = 'null' OR +subject = ?2)"
+        sizes = f"SELECT id, length(content) AS size {rows} ORDER BY id LIMIT {_PAGE}"
+        before = f"SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM ({sizes})"
+        page_end = f"SELECT max(id) FROM ({before}) WHERE before < {_PAGE_BYTES}"
+        last, wanted = "", as_json(entry_type)
+        while end := self._one(page_end, last, wanted):
+            page = self._joined(f"SELECT {item} AS item {rows} AND id <= ?3", last, wanted, end)
+            yield from (entry | {"id": memory_id} for memory_id, entry in json.loads(b"[%b]" % page))
+            last = end
 
     def _joined(self, items: str, *arguments: object) -> bytes:
         return self._one(f"SELECT CAST(group_concat(item) AS BLOB) FROM ({items})", *arguments) or b""

@@ -11,21 +11,23 @@ import structlog
 from cortex_supervisor.archive.answers import BY_PATH, Reader
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.cortex.bodies import InvalidBody
-from cortex_supervisor.cortex.lookups import has_namespace, is_about_one_thing
+from cortex_supervisor.cortex.lookups import has_namespace, is_about_one_thing, scans_the_graph
 from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.routes import Kind, Route, Store
+from cortex_supervisor.cortex.protected import names_any
+from cortex_supervisor.cortex.routes import API, Kind, Route, Store
 from cortex_supervisor.files import identity
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.settings.current import Current
-from cortex_supervisor.waiting import SLIGHT
+from cortex_supervisor.waiting import SLIGHT, parsing
 
 log = structlog.get_logger()
 
 _AT_ONCE_SECONDS = 0.002
 """Handing a look-up to a thread costs several times what most take, so the event loop gives each this long."""
+_MEMORY_STATS = f"{API}/memory/stats"
 _NO_ANSWER = (InvalidBody, JournalError)
 _DAMAGED = (sqlite3.Error, ValueError, KeyError, TypeError)
 
@@ -41,9 +43,10 @@ class Reads:
         self._current = current
         self._archive = archive
         self._journal = journal
-        # Apart, so that a look-up of one subject never waits behind a search of the whole store.
-        self._narrow = ThreadPoolExecutor(1, "look-ups")
-        self._wide = ThreadPoolExecutor(1, "searches")
+        # Apart, so that a look-up never waits behind requests of a kind that takes longer.
+        self._by_subject, self._by_predicate, self._of_everything = self._threads = [
+            ThreadPoolExecutor(1, "archive-reads") for _ in range(3)
+        ]
         self._catching_up: set[asyncio.Task[None]] = set()
 
     @property
@@ -54,7 +57,7 @@ class Reads:
         archive = self._archive
         return (
             self._current.settings.supervisor.archive.reads
-            and not archive.detached
+            and not (archive.detached or archive.error)
             and archive.is_filled(store)
             and (
                 store is not Store.TRIPLES or self._journal.triples.unknown_effects <= archive.facts.get("compared", 0)
@@ -64,7 +67,10 @@ class Reads:
     def can_answer(self, route: Route, request: Request) -> bool:
         return (
             route.kind is Kind.READ
-            and route.path in BY_PATH
+            and (
+                route.path in BY_PATH
+                or (route.path == _MEMORY_STATS and self._current.settings.supervisor.dialect == "mayros")
+            )
             and route.store is not None
             and self.is_sure_of(route.store)
             and not has_namespace(request)
@@ -72,36 +78,61 @@ class Reads:
 
     async def answer(self, route: Route, request: Request, share: Share, seconds: float) -> Answer | None:
         """None if it turns out that the archive cannot be sure. Raises TooMuch."""
-        deadline = time.monotonic() + seconds
-        is_narrow = is_about_one_thing(route, request)
-        most = min(self._current.settings.supervisor.limits.answer_bytes, share.room)
+        if route.path == _MEMORY_STATS:
+            return self._memory_stats()
         try:
-            if not self._archive.is_caught_up:
-                async with asyncio.timeout(seconds):
-                    await self._catch_up()
-            if not (route.store and self.is_sure_of(route.store)):
-                return None
-            if not (is_narrow and request.size <= SLIGHT and (answer := self._try_at_once(route, request, most))):
-                thread, arguments = self._narrow if is_narrow else self._wide, (route, request, most, deadline)
-                async with asyncio.timeout(deadline - time.monotonic()):
-                    answer = await asyncio.get_running_loop().run_in_executor(thread, self._look_up, *arguments)
+            answer = await self._answer(route, request, share, time.monotonic() + seconds)
+            if answer and not share.take(len(answer.body)):
+                raise OverflowError
         except TimeoutError:
             raise TooMuch(f"the archive needs more than {seconds:.1f} s for this answer") from None
         except OverflowError:
-            raise TooMuch(f"the archive's answer is larger than the {most} bytes that there is room for") from None
+            raise TooMuch("the archive's answer is larger than there is room for") from None
         except _NO_ANSWER:
             return None
         except _DAMAGED as error:
             log.warning("cannot answer a read from the archive", route=route.path, error=repr(error))
             return None
-        return answer._replace(fallback="archive")
+        if answer and route.path.endswith("{id}"):  # The request holds no name, but what it finds may be protected.
+            found, names = Request("", "", body=answer.body), self._current.settings.supervisor.protected_names
+            answer = None if await parsing(found.size, names_any, found, names) else answer
+        return answer and answer._replace(fallback="archive")
 
     def close(self) -> None:
         """Before the archive's own connection, which tidies up only if it is the last."""
-        for thread in (self._narrow, self._wide):
+        for thread in self._threads:
             thread.shutdown(cancel_futures=True)
         if self._on_the_loop:
             self._on_the_loop.close()
+
+    async def _answer(self, route: Route, request: Request, share: Share, deadline: float) -> Answer | None:
+        if not self._archive.is_caught_up:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await self._catch_up()
+        if not (route.store and self.is_sure_of(route.store)):
+            return None
+        if not is_about_one_thing(route, request):
+            reads_all = route.store is Store.MEMORIES or scans_the_graph(route, request)
+            thread = self._of_everything if reads_all else self._by_predicate
+        elif request.size <= SLIGHT and (answer := self._try_at_once(route, request)):
+            return answer
+        else:
+            thread = self._by_subject
+        async with asyncio.timeout(deadline - time.monotonic()):
+            return await asyncio.get_running_loop().run_in_executor(
+                thread, self._look_up, route, request, share, deadline
+            )
+
+    def _memory_stats(self) -> Answer:
+        """Mayros uses its memories only while this route answers. Queued writes are not counted."""
+        stats = {
+            "stm_count": self._archive.count(Store.MEMORIES),
+            "stm_capacity": self._current.settings.supervisor.memories.max_entries,
+            "ltm_entity_count": 0,
+            "ltm_link_count": 0,
+            "total_memory_bytes": self._journal.memories.capacity.bytes_seen,
+        }
+        return Answer.of(200, stats, "archive")
 
     async def _catch_up(self) -> None:
         """It outlives a caller that gives up, since a page that is half taken in would be taken in twice."""
@@ -115,13 +146,15 @@ class Reads:
         if not task.cancelled():
             task.exception()  # Its caller may have left, and the archive reports its own trouble.
 
-    def _try_at_once(self, route: Route, request: Request, most: int) -> Answer | None:
+    def _try_at_once(self, route: Route, request: Request) -> Answer | None:
+        most = min(self._current.settings.supervisor.limits.answer_bytes, SMALL)
         with suppress(TimeoutError, OverflowError, sqlite3.OperationalError):
             if self._on_the_loop is None or self._on_the_loop.file != identity(self._path):
                 self._on_the_loop = Reader(self._path, may_block=False)
-            return self._on_the_loop.answer(route, request, min(most, SMALL), time.monotonic() + _AT_ONCE_SECONDS)
+            return self._on_the_loop.answer(route, request, most, time.monotonic() + _AT_ONCE_SECONDS)
         return None
 
-    def _look_up(self, route: Route, request: Request, most: int, deadline: float) -> Answer:
+    def _look_up(self, route: Route, request: Request, share: Share, deadline: float) -> Answer:
+        most = min(self._current.settings.supervisor.limits.answer_bytes, share.room)
         with closing(Reader(self._path, may_block=True)) as reader:
             return reader.answer(route, request, most, deadline)

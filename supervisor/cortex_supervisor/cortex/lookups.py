@@ -11,6 +11,7 @@ from cortex_supervisor.cortex.bodies.shapes import optional, record, text
 from cortex_supervisor.cortex.messages import Request
 from cortex_supervisor.cortex.numbers import U64_MAX
 from cortex_supervisor.cortex.routes import API, Kind, Route
+from cortex_supervisor.waiting import SLIGHT
 
 DEFAULT_LIMIT = 100
 MOST_MATCHES = 10_000
@@ -19,7 +20,7 @@ _PARTS = {"subject": optional(text), "predicate": optional(text), "object": opti
 PATTERN = record(_PARTS | {"limit": shapes.count}, **dict.fromkeys(_PARTS), limit=DEFAULT_LIMIT)
 
 _COUNTS = {"limit": DEFAULT_LIMIT, "offset": 0}
-_ALWAYS_SCAN = (f"{API}/stats", f"{API}/sparql", "/sparql")
+_ALWAYS_SCAN = (f"{API}/events", f"{API}/stats", f"{API}/sparql", "/sparql")
 _SCAN_WITHOUT = {
     f"{API}/triples": re.compile(rb"[?&](subject|predicate)="),
     f"{API}/query": re.compile(rb'"(subject|predicate|object)"\s*+:\s*+[^n]'),
@@ -44,7 +45,7 @@ def parameters(target: str, *names: str) -> dict[str, Any]:
 
 
 def scans_the_graph(route: Route, request: Request) -> bool:
-    """Whether Cortex reads every triple for it. A batch does, to count them before and after."""
+    """Whether Cortex reads every triple or every event for it. A batch does, to count them before and after."""
     if route.kind is not Kind.READ:
         return route.kind is Kind.BATCH
     narrowing = _SCAN_WITHOUT.get(route.path)
@@ -66,4 +67,5 @@ def has_namespace(request: Request) -> bool:
 
 
 def _filters(request: Request) -> bytes:
-    return request.body if request.method == "POST" else request.target.encode()
+    """Only their start, since this runs on the event loop. To miss a filter is to take a request for a dear one."""
+    return request.body[:SLIGHT] if request.method == "POST" else request.target[:SLIGHT].encode()

@@ -22,15 +22,19 @@ QUERY = record(_FILTERS | _BOUNDS, text=None, tags=(), entry_type=None, min_impo
 _as_cortex_writes = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
-def recall(query: Mapping[str, Any], entries: Iterable[Entry], now: float) -> list[Entry]:
-    """`query` is a body as `QUERY` reads it."""
-    ranking = _Ranking(query, now)
-    scored = ((ranking.relevance(entry), entry) for entry in entries if ranking.admits(entry))
-    if query["limit"] is None:
-        best = sorted(scored, key=lambda each: each[0], reverse=True)
-    else:
-        best = heapq.nlargest(min(query["limit"], 2**31), scored, key=lambda each: each[0])
-    return [_result(entry, relevance) for relevance, entry in best]
+def recall(query: Mapping[str, Any], entries: Iterable[Entry], now: float, most_bytes: float = math.inf) -> bytes:
+    """The body of the answer to a `QUERY`. Raises OverflowError as soon as it is past `most_bytes`."""
+    ranking, limit = _Ranking(query, now), math.inf if query["limit"] is None else query["limit"]
+    best: list[tuple[float, bytes]] = []  # Encoded at once, since a memory takes ten times as much as objects.
+    size = 0
+    for entry in filter(ranking.admits, entries) if limit else ():
+        relevance = ranking.relevance(entry)
+        if len(best) < limit or relevance > best[0][0]:
+            heapq.heappush(best, (relevance, result := _as_cortex_writes(_result(entry, relevance)).encode()))
+            size += len(result) - (len(heapq.heappop(best)[1]) if len(best) > limit else 0)
+            if size > most_bytes:
+                raise OverflowError
+    return b"[%b]" % b",".join([result for _, result in sorted(best, reverse=True)])
 
 
 class _Ranking:

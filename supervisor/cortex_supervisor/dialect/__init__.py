@@ -9,9 +9,9 @@ from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import API, Route
 from cortex_supervisor.dialect import names, traces
 
-CORTEXS_SHARE = 0.7
-"""Of Mayros's `timeoutMs`, for waiting for Cortex. The rest is for the fallback."""
-WHOLE_SHARE = 0.95
+# Shares of Mayros's `timeoutMs`: until we stop waiting for Cortex, for a read that the archive then needs time to
+# answer and for any other request; and until there must be an answer.
+READS_SHARE, OTHERS_SHARE, WHOLE_SHARE = 0.7, 0.85, 0.95
 
 _REQUESTS: dict[tuple[str, str], Callable[[Request], Request]] = {
     ("POST", f"{API}/events"): traces.to_store,
@@ -33,6 +33,10 @@ def for_cortex(route: Route, request: Request) -> Request:
     """Raises InvalidBody for traces that cannot be put in Cortex's shape."""
     translate = _REQUESTS.get((route.method, route.path))
     return translate(request) if translate else request
+
+
+def changes_answers_of(route: Route) -> bool:
+    return (route.method, route.path) in _ANSWERS
 
 
 def for_mayros(route: Route, request: Request, answer: Answer) -> Answer:

@@ -81,7 +81,7 @@ def _to_store(index: int, given: Any) -> tuple[str, Event]:
     event = {_OUR_NAMES.get(name, name): value for name, value in given.items() if value is not None}
     del event["subject"]
     # Cortex takes only whole milliseconds, and only text in fields.
-    if isinstance(duration := event.get("duration_ms"), float) and abs(duration) < sys.maxsize:
+    if type(duration := event.get("duration_ms", "")) in (int, float) and abs(duration) < sys.maxsize:
         event["duration_ms"] = max(0, round(duration))
     if isinstance(fields := event.get("fields"), Mapping):
         event["fields"] = {name: value if isinstance(value, str) else _as_json(value) for name, value in fields.items()}

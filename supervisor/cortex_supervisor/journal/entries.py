@@ -8,6 +8,7 @@ import asyncio
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AsyncExitStack
 
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
 from cortex_supervisor.cortex.outcomes import is_fault, new_id_in
@@ -91,12 +92,14 @@ class EntryQueue(WriteQueue):
             renamed = write.id and write.id != id_in(write.route, write.request)
             request = with_id(write.route, write.request, write.id) if renamed else write.request
             return await self.send(write, request, sender)
-        async with self._one_at_a_time:
-            if self._must_look:
-                try:
-                    await self._look(sender.pool)
-                except Failure as failure:
-                    raise Unsent(f"cannot list the {self.store}: {failure}") from failure
+        async with AsyncExitStack() as held:
+            async with sender.preparing():
+                await held.enter_async_context(self._one_at_a_time)
+                if self._must_look:
+                    try:
+                        await self._look(sender.pool)
+                    except Failure as failure:
+                        raise Unsent(f"cannot list the {self.store}: {failure}") from failure
             if not self.ledger.allows(Event.DROP, write.seq):  # It has been found.
                 return first_answer(write.route, write.request, write.id)
             return await self._create(write, sender)

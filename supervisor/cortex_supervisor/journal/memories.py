@@ -45,7 +45,8 @@ class MemoryQueue(EntryQueue):
     async def transmit(self, write: Write, sender: Sender) -> Answer:
         # Room that this makes would hide an eviction, and the next start would bring back the wrong memories.
         if write.route.kind is Kind.FORGET and self.capacity.may_have_evicted:
-            await self.sweep(sender.pool)
+            async with sender.preparing():
+                await self.sweep(sender.pool)
         return await super().transmit(write, sender)
 
     def delivered(self, writes: Sequence[Write], pool: Pool) -> None:

@@ -36,6 +36,10 @@ class Capacity:
         return self._entries_since > 0 and is_past
 
     @property
+    def bytes_seen(self) -> int:
+        return self._bytes
+
+    @property
     def full(self) -> bool:
         return self._entries >= self.max_entries or self.has_evicted
 

@@ -1,7 +1,11 @@
 """Telling a Cortex that answers nothing from one that is slow to answer one request.
 
-Time is counted in ticks, so that a stall of our own is never taken for Cortex's.
+Silence is counted in ticks, so that a stall of our own is never taken for Cortex's.
 """
+
+import math
+
+from cortex_supervisor.policy.clock import Clock
 
 TICK = 0.025
 PROBE_AFTER = 0.1
@@ -12,21 +16,22 @@ _SCANS_AHEAD = 2
 
 
 class Silence:
-    def __init__(self, between_probes: float = 0.0) -> None:
+    def __init__(self, clock: Clock, between_probes: float = 0.0) -> None:
         self.is_suspected = False
         """A probe has gone unanswered for a moment."""
         self.is_certain = False
         self._between_probes = between_probes
-        self._since_probe = between_probes
+        self._clock = clock
+        self._probed_at = -math.inf
         self._quiet = 0.0
         self._unanswered: float | None = None
 
     @property
     def wants_probe(self) -> bool:
-        return self._quiet >= PROBE_AFTER and self._since_probe >= self._between_probes
+        return self._quiet >= PROBE_AFTER and self._clock() - self._probed_at >= self._between_probes
 
     def probed(self) -> None:
-        self._since_probe = 0.0
+        self._probed_at = self._clock()
         self._unanswered = self._unanswered or 0.0
 
     def heard(self) -> None:
@@ -36,7 +41,6 @@ class Silence:
     def tick(self, scan_cost: float) -> None:
         """Somebody has waited for another tick, and Cortex has answered nobody."""
         self._quiet += TICK
-        self._since_probe += TICK
         if self._unanswered is not None:
             self._unanswered += TICK
             self.is_suspected = self._unanswered >= SUSPECTED_AFTER

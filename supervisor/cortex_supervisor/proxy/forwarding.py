@@ -69,14 +69,13 @@ class Forwarder:
     async def _attempt(self, call: Call, pool: Pool, breaker: Breaker, permit: int) -> Attempt:
         route, success, started = call.operation.route, None, time.monotonic()
         timeout = call.settings.cortex.resilience.timeout_ms / 1000
-        if call.deadline < started + timeout:
-            timeout = max(call.deadline - started, timeout / 10)
-            call.hold.left = min(call.hold.left, timeout / 2)  # What it may wait for the allowance.
-        sender = Sender(pool, timeout, call.hold, call.client.remote, call)
+        sender = Sender(pool, timeout, call.hold, call.client.remote, call, call.deadline)
         is_scan = self._holder.is_scan(call, pool)
         pool.scans += is_scan
         try:
             result = await attempt(pool, route, call.operation.send(sender), self._breakers.attempts[route.feature])
+            if result.outcome is Outcome.TIMEOUT and call.deadline - started < timeout / 2:
+                result = result._replace(excused=True)
             success = False if result.failed else result.outcome is Outcome.ANSWERED or None
             return result
         finally:
@@ -127,7 +126,7 @@ def _pause_after(result: Attempt, call: Call, pool: Pool) -> float | None:
     request, route = call.operation.request, call.operation.route
     if not result.excused:
         log.warning("an attempt failed", method=request.method, route=route.path, error=call.problem)
-    # Mayros sends a `remember` again after an error, whereas the queue finds out whether it had landed.
+    # Mayros gives a `remember` up after an error. The queue finds out whether it had landed, and sends it if not.
     will_be_settled = call.in_dialect and result.outcome is Outcome.TIMEOUT and can_be_settled
     call.unsettled |= result.sent and not will_be_settled
     return call.retries.after_failure(sent=result.sent, random=random.random)

@@ -28,7 +28,7 @@ class Health:
         settings = self._current.settings
         seconds, deadline = settings.supervisor.hold_ms / 1000, math.inf
         if settings.supervisor.dialect == "mayros":
-            deadline = time.monotonic() + dialect.CORTEXS_SHARE * settings.cortex.resilience.timeout_ms / 1000
+            deadline = time.monotonic() + dialect.OTHERS_SHARE * settings.cortex.resilience.timeout_ms / 1000
         answer = await self._ask_cortex(min(seconds, ARCHIVE_AFTER) if self._stands_in() else seconds, deadline)
         if answer and not (self._stands_in() and answer.fields().get("status") not in ("healthy", "ok")):
             return answer

@@ -53,7 +53,7 @@ class Proxy:
                 checked = (request, None) if is_plain else await parsing(request.size, _check, route, request, settings)
                 call = self._begin(route, *checked, client, settings, started)
                 answer = await self._pass_on(call)
-                if call.in_dialect:
+                if call.in_dialect and dialect.changes_answers_of(route):
                     answer = await parsing(len(answer.body), dialect.for_mayros, route, request, answer)
         except InvalidBody as invalid:
             answer = Answer.error(invalid.status, invalid.code, invalid.message)
@@ -76,7 +76,8 @@ class Proxy:
         hold = Hold(supervisor.hold_ms / 1000)
         call = Call(operation, client, settings, hold, retries, started, self._reads, is_protected)
         if supervisor.dialect == "mayros":
-            call.deadline = started + dialect.CORTEXS_SHARE * resilience.timeout_ms / 1000
+            share = dialect.READS_SHARE if call.is_in_archive else dialect.OTHERS_SHARE
+            call.deadline = started + share * resilience.timeout_ms / 1000
         return call
 
     async def _pass_on(self, call: Call) -> Answer:
@@ -102,7 +103,8 @@ class Proxy:
                 return answer
         except TooMuch as too_much:
             call.archive_problem = str(too_much)
-        return await self._forwarder.forward(call) if was_hurried and call.reads is None else None
+        may_go_on = was_hurried and call.reads is None and time.monotonic() < call.deadline
+        return await self._forwarder.forward(call) if may_go_on else None
 
 
 def _check(route: Route, request: Request, settings: Settings) -> tuple[Request, bool | None]:

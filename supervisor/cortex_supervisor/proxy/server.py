@@ -53,12 +53,12 @@ class _Verbatim(web.StreamResponse):
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         implied = self.keep_alive and request.version == HttpVersion11
         connection = b"" if implied else b"keep-alive" if self.keep_alive else b"close"
-        answer, for_head = self._answer, request.method == "HEAD"
-        is_large = len(answer.body) > SMALL and not for_head
+        for_head = request.method == "HEAD"
+        is_large = len(self._answer.body) > SMALL and not for_head
         try:
-            _transport(request).write(answer.encode(for_head=for_head or is_large, connection=connection))
+            _transport(request).write(self._answer.encode(for_head=for_head or is_large, connection=connection))
             if is_large or request.protocol.writing_paused:
-                await _write_slowly(request, answer.body if is_large else b"")
+                await self._write_slowly(request, len(self._answer.body) if is_large else 0)
         finally:
             self._answer = _SENT
             if self._share:
@@ -68,24 +68,23 @@ class _Verbatim(web.StreamResponse):
     async def write_eof(self, data: bytes = b"") -> None:
         pass
 
+    async def _write_slowly(self, request: web.BaseRequest, size: int) -> None:
+        """As fast as the client reads. The body is in no local variable, where an exception would keep it alive."""
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                await request.writer.drain()
+                for at in range(0, size, _PIECE):
+                    _transport(request).write(self._answer.body[at : at + _PIECE])
+                    await request.writer.drain()
+        except TimeoutError:
+            _transport(request).abort()
+            raise ConnectionResetError("the client does not read its answer") from None
+
 
 def _transport(request: web.BaseRequest) -> asyncio.Transport:
     if (transport := request.transport) is None or transport.is_closing():
         raise ConnectionResetError("the client has left")
     return transport
-
-
-async def _write_slowly(request: web.BaseRequest, body: bytes) -> None:
-    """As fast as the client reads, so that no copy of it waits in a buffer."""
-    try:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            await request.writer.drain()
-            for at in range(0, len(body), _PIECE):
-                _transport(request).write(body[at : at + _PIECE])
-                await request.writer.drain()
-    except TimeoutError:
-        _transport(request).abort()
-        raise ConnectionResetError("the client does not read its answer") from None
 
 
 class _Full(asyncio.Protocol):

@@ -49,7 +49,7 @@ class Memory:
         return answer({"id": key}, 201)
 
     def _recall(self, request: Request) -> Response:
-        return answer(recall(request.read(QUERY), self.entries.values(), time.time()))
+        return Response(200, recall(request.read(QUERY), self.entries.values(), time.time()), "application/json")
 
     def _stats(self, _: Request) -> Response:
         return answer(

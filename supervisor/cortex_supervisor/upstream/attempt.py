@@ -9,7 +9,7 @@ from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.outcomes import blames_storage, is_fault
 from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.upstream.connection import Failure, GivenUp, NoRoom, TimedOut, TooLarge
-from cortex_supervisor.upstream.pool import Pool, Throttled
+from cortex_supervisor.upstream.pool import OutOfTime, Pool, Throttled
 
 
 class Outcome(StrEnum):
@@ -59,6 +59,8 @@ async def attempt(pool: Pool, route: Route, sending: Awaitable[Answer], counts: 
                 pool.storage_failures.pop(str(route.store), None)
     except Throttled as throttled:
         result = Attempt(Outcome.THROTTLED, throttled.answer, str(throttled), sent=False)
+    except OutOfTime as late:
+        result = Attempt(Outcome.TIMEOUT, None, str(late), sent=False, excused=True)
     except TooLarge as too_large:
         result = Attempt(Outcome.TOO_LARGE, Answer(too_large.status), str(too_large))
     except NoRoom as no_room:

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import math
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,6 +29,7 @@ LONGEST_WRITE = 60.0
 CHEAP_ROUTE = f"{API}/dag/stats"
 """Takes the graph's lock, as the health route does, but constant time. Old versions say 404, which is life too."""
 _ONE_LANE_PROBE_SECONDS = 5.0
+_SHORTEST_TIMEOUT = 0.05
 _RETIRED = Cut("the connection is no longer needed")
 
 
@@ -38,6 +40,10 @@ class Throttled(Unsent):
         super().__init__("Cortex's allowance of 100 requests a minute is used up")
         document = {"error": f"Rate limit exceeded. {self}.", "code": "RATE_LIMIT_EXCEEDED", "retry_after": 1}
         self.answer = answer or Answer.of(429, document).with_header("retry-after", 1)
+
+
+class OutOfTime(Unsent):
+    """The request's deadline passed before it could be sent."""
 
 
 class ErrorAnswer(Failure):
@@ -81,7 +87,7 @@ class Pool:
         self._connections: set[Connection] = set()
         self._idle: defaultdict[str | None, list[Connection]] = defaultdict(list)
         self._remote_of: dict[Connection, str] = {}
-        self._silence = Silence(_ONE_LANE_PROBE_SECONDS if lanes == 1 else 0.0)
+        self._silence = Silence(time.monotonic, _ONE_LANE_PROBE_SECONDS if lanes == 1 else 0.0)
         self._watchdog = Watchdog(
             self._connections, self._silence, self._probe, lambda: self.scan_cost, self.changes.notify
         )
@@ -254,11 +260,25 @@ class Sender:
     hold: Hold
     remote: str | None = None
     recipient: Recipient | None = None
+    deadline: float = math.inf
 
     def send(self, request: Request, on_late: OnLate | None = None) -> Awaitable[Answer]:
+        timeout = self.timeout
+        if self.deadline < math.inf:
+            timeout = min(timeout, max(self.deadline - time.monotonic(), _SHORTEST_TIMEOUT))
+            self.hold.left = min(self.hold.left, timeout / 2)  # What it may wait for the allowance.
         return self.pool.send(
-            request, self.timeout, self.hold, remote=self.remote, on_late=on_late, recipient=self.recipient
+            request, timeout, self.hold, remote=self.remote, on_late=on_late, recipient=self.recipient
         )
+
+    @asynccontextmanager
+    async def preparing(self) -> AsyncIterator[None]:
+        """For whatever must be done before the request is sent. Raises OutOfTime at the deadline."""
+        try:
+            async with asyncio.timeout(None if self.deadline == math.inf else self.deadline - time.monotonic()):
+                yield
+        except TimeoutError:
+            raise OutOfTime("it is still busy with an earlier request") from None
 
 
 async def accepts(host: str, port: int) -> bool:
