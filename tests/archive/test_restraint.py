@@ -9,7 +9,7 @@ import pytest
 from tests.support import api, damage
 from tests.support.archive import archived, files_in, kill_both_for_good, query, start, wait_until_archived
 from tests.support.binaries import BareCortex, real_cortex
-from tests.support.recovery import TIRELESS, Ledger, accepted, create, forget, kill_cortex, remember, restart
+from tests.support.recovery import TIRELESS, Ledger, accepted, create, forget, kill_cortex, prove, remember, restart
 
 pytestmark = pytest.mark.slow
 QUICK = TIRELESS | {"journal": {"flushMs": 50}}
@@ -92,6 +92,17 @@ def test_what_an_unknown_route_did_is_found_by_comparing(make_daemon):
     daemon.stop()
     damage.delete(daemon.layout.database)
     assert api.stored_triples(start(daemon).http) == ["made", "made too"]
+
+
+def test_a_404_for_a_proof_that_the_archive_holds_is_a_failure_of_storage(make_daemon):
+    daemon = start(make_daemon(supervisor=QUICK))
+    path, pid = f"{api.PROOFS}/{prove(daemon.http, 'kept')}", daemon.child_pid
+    daemon.fault({"path": path, "status": 404})
+    assert daemon.http.delete(path).status in (503, 200)  # The second if a retry outlasts the restart.
+    daemon.wait_for_another_child(pid)
+    daemon.wait_until_delivered()
+    daemon.http.delete(path)
+    assert ("storage keeps failing" in daemon.incidents("crash")[-1], daemon.http.get(path).status) == (True, 404)
 
 
 def test_a_triple_that_was_made_again_and_lost_is_not_taken_for_deleted(make_daemon):

@@ -118,7 +118,7 @@ class ProofOperation(Operation):
         if self.route.kind is not Kind.READ:
             self._proofs.database.check_writable()
         self._sent = self._proofs.with_latest_ids(self.route, self.request)
-        return await sender.send(self._sent)
+        return await self._proofs.ask(self.route, self._sent, sender)
 
     async def answered(self, answer: Answer, pool: Pool) -> Answer:
         if answer.ok and self.route.kind is not Kind.READ:
