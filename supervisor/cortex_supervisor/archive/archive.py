@@ -123,9 +123,11 @@ class Archive:
 
     async def read(self, work: Callable[[Database], T]) -> T:
         loop = asyncio.get_running_loop()
+        outcome = loop.run_in_executor(self._thread, self._guarded, work, loop)
+        outcome.add_done_callback(asyncio.Future.exception)  # Or one that nobody waits for any more is logged as a bug.
         try:
             # Shielded, so that a transaction that has been handed over is finished even if we are cancelled.
-            return await asyncio.shield(loop.run_in_executor(self._thread, self._guarded, work, loop))
+            return await asyncio.shield(outcome)
         except sqlite3.Error as error:
             if not self.error:
                 log.error("the archive cannot be written", error=str(error))
