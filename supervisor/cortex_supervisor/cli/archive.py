@@ -23,10 +23,13 @@ if TYPE_CHECKING:
     from cortex_supervisor.backup.spans import Span
 
 _SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|m|min|h|d|w)")
+_CLOCK = re.compile(r"(\d\d?)(:.+)")  # Without the colon, 10 may be a span that lacks its unit.
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NOUNS = {"triples": "triple", "memories": "memory", "proofs": "proof"}
 _LONGEST_PART = 80
 _as_text = json.JSONEncoder(ensure_ascii=False).encode
+
+TIME_FORMS = "a time such as 14:30 (today) or 2026-05-01T14:30, or a span back from now such as 90s, 2h or 3d"
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
@@ -40,11 +43,12 @@ class _Time(click.ParamType[float]):
         if span := _SPAN.fullmatch(text):
             return max(0.0, time.time() - float(span[1]) * _UNITS[span[2]])
         try:
+            if clock := _CLOCK.fullmatch(text):
+                at = datetime.fromisoformat(f"2000-01-01T{clock[1]:0>2}{clock[2]}").timetz()
+                return datetime.combine(datetime.now(at.tzinfo), at).timestamp()
             return max(0.0, datetime.fromisoformat(text).timestamp())
         except (ValueError, OverflowError):
-            self.fail(
-                "expected a time such as 2026-05-01T14:30, or a span back from now such as 90s, 2h or 3d", param, ctx
-            )
+            self.fail(f"expected {TIME_FORMS}", param, ctx)
 
 
 TIME = _Time()

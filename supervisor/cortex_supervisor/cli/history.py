@@ -32,7 +32,7 @@ _OTHER_COPIES = "Copies remain in Cortex's own files, in backups and in replicas
     epilog=examples("history --since 2h", "history --subject user:ada", "history --client my-agent --json"),
 )
 @config_option
-@click.option("--since", type=TIME, help="From this time: ISO 8601, or a span back from now such as 90s, 2h or 3d.")
+@click.option("--since", type=TIME, help=f"From {archive.TIME_FORMS}.")
 @click.option("--until", type=TIME, help="Up to this time.")
 @click.option("--subject", type=TEXT, metavar="S", help="Only triples with this subject, and memories of this type.")
 @click.option("--client", type=TEXT, metavar="NAME", help="Only what this client did.")

@@ -43,9 +43,7 @@ _CLIENTS_NAMED = 10
 )
 @config_option
 @click.argument("file", type=FILE, required=False)
-@click.option(
-    "--to", type=TIME, help="The time to go back to: ISO 8601, or a span back from now such as 90s, 2h or 3d."
-)
+@click.option("--to", type=TIME, help=f"Go back to {archive.TIME_FORMS}.")
 @click.option("--client", type=TEXT, metavar="NAME", help="Undo only what this client did since then.")
 @dry_run_option
 @yes_option
