@@ -102,6 +102,13 @@ def test_undoing_a_client_that_did_nothing_changes_nothing(store):
         ("memories", 3, [("bad", 0), ("bad", 0), ("good", 0)], 2),
         ("memories", 1, [("bad", 0), ("good", None)], 2),
         ("memories", 1, [("bad", None), ("good", None)], 2),
+        ("memories", 1, [("bad", 0), ("import", None)], 1),
+        ("memories", 2, [("bad", 0), ("bad", 0), ("import", None)], 2),
+        ("memories", 1, [("bad", 0), ("import", None), ("bad", 0)], 1),
+        ("memories", 1, [("bad", 0), ("import", None), ("restore:import", 0)], 1),
+        ("memories", 1, [("bad", 0), ("import", None), ("restore", 0)], 1),
+        ("memories", 1, [("import", None), ("bad", 0)], 2),
+        ("memories", 1, [("bad", 0), (UNDOER, None), ("import", None), ("bad", 0)], 2),
     ],
 )
 def test_what_other_clients_did_stands(store, before, moves, left):

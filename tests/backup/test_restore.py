@@ -62,6 +62,17 @@ def test_twins_stay_twins_old_ids_work_and_a_repeat_changes_nothing(daemon, rest
     assert api.stored_memories(daemon.http) == []
 
 
+def test_undoing_a_client_with_an_unprintable_name_twice_doubles_nothing(daemon, restore):
+    name = "my\xa0agent"
+    client = Client(daemon.http, name.encode())
+    memory = client.remember("once")
+    then = now()
+    client.forget(memory)
+    assert restore("--to", then, "--client", name)["undo"][-1].isprintable()
+    assert changes(restore("--to", then, "--client", name)) == NOTHING
+    assert api.stored_memories(daemon.http) == ["once"]
+
+
 def test_a_backup_gives_its_own_time_or_an_earlier_one_and_a_bad_one_changes_nothing(daemon, command, restore):
     client, backup = Client(daemon.http, "agent"), daemon.home / "backup.gz"
     first = client.create("first")

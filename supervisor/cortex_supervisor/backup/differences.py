@@ -23,7 +23,8 @@ def undoer_of(client: str) -> str:
     """The name under which this client's writes are undone, and under which that is undone in turn."""
     if client.partition(":")[0] == RESTORE:
         return client
-    return f"{RESTORE}:{client}"[:_LONGEST_NAME].rstrip()
+    shown = "".join(c if c.isprintable() else "?" for c in client)  # It goes into a command for the user to paste.
+    return f"{RESTORE}:{shown}"[:_LONGEST_NAME].rstrip()
 
 
 def between(held: Sequence[Span], wanted: Sequence[Span]) -> Difference:
@@ -64,4 +65,16 @@ def _undoing_twins(spans: Sequence[Span], since: float, client: str, restores: s
     # What it made, and a restore deleted, may have been put back by another.
     returned = min(max(0, -owed), sum(span.ended_by in restores for span in made))
     extra = [span for span in made if span.ended is None] + [span for span in put_back if span.ended is None][:returned]
-    return between(extra, lost[::-1][: max(0, owed)])
+    return between(extra, lost[::-1][: max(0, owed - _made_good_by_import(others, lost, put_back))])
+
+
+def _made_good_by_import(others: Sequence[Span], lost: Sequence[Span], put_back: Sequence[Span]) -> int:
+    """An import adds only what is missing, so a twin that it adds while one is lost is that one."""
+    imported = [span for span in others if span.began_by == IMPORT and span.ended_by != undoer_of(IMPORT)]
+    steps = [(span.ended, 1, False) for span in lost]
+    steps += [(span.began, -1, span.began_by == IMPORT) for span in (*put_back, *imported)]
+    missing = made_good = 0
+    for _, change, is_import in sorted(steps):
+        made_good += is_import and missing > 0
+        missing = max(0, missing + change)
+    return made_good

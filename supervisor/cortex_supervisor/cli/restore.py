@@ -17,7 +17,7 @@ import click
 from cortex_supervisor.cli import archive
 from cortex_supervisor.cli.archive import TIME, Owner, dry_run_option, exact_time, failing_to, in_words, yes_option
 from cortex_supervisor.cli.common import FILE, PROGRAM, TEXT, config_option, examples, json_option
-from cortex_supervisor.cli.terminal import Progress, print_json, printable, say
+from cortex_supervisor.cli.terminal import Progress, print_json, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.words import counted
 
@@ -81,7 +81,7 @@ def restore(config: Path | None, file: Path | None, to: float | None, client: st
             yield partial(plan.towards, copy.as_of(_within_history(copy, to)))
 
     owner = Owner(config, may_be_new=file is not None)
-    name = differences.RESTORE if client is None else differences.undoer_of(printable(client))
+    name = differences.RESTORE if client is None else differences.undoer_of(client)
     with failing_to("restore"):
         _change(owner, name, source, config, **how)
 
