@@ -1,6 +1,7 @@
 """A backup is whole or absent, and one that cannot be trusted is refused."""
 
 import gzip
+import math
 import random
 import shutil
 import sqlite3
@@ -9,11 +10,13 @@ from contextlib import closing
 import pytest
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.changes import ending, of_triple
+from cortex_supervisor.archive.changes import ending, of_proof, of_triple
 from cortex_supervisor.archive.database import FORMATS, Database
-from cortex_supervisor.backup import file
+from cortex_supervisor.archive.proofs import UNKNOWN
+from cortex_supervisor.backup import file, plan
+from cortex_supervisor.backup.records import reading
 from cortex_supervisor.backup.scratch import scratch
-from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.cortex.routes import Kind, Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
@@ -67,6 +70,14 @@ def test_it_holds_acknowledged_writes_that_cortex_has_not_saved(archive, layout,
     file.write(layout, path := tmp_path / "backup.gz", lambda *_: None)
     with file.opened(path, tmp_path) as records:
         assert sorted(span.id for span in records.present()) == sorted([new[1].id, *map(Triple.id, TRIPLES[1:])])
+
+
+def test_restoring_one_counts_the_deletes_that_cannot_be_undone(backup, archive, layout, tmp_path):
+    found = Triple("s", "p", "found")
+    archive.apply([of_proof("a" * 64, Kind.PROOF, UNKNOWN, 2.0, None), of_triple(found.id(), found, 2.0, None)])
+    with file.opened(backup, tmp_path) as copy, reading(layout.archive) as held:
+        summary = plan.write(tmp_path / "plan", 1, "restore", plan.towards(copy.as_of(math.inf), held), held, ())
+    assert (summary.total, summary.irreversible) == (2, 1)
 
 
 def test_one_that_is_interrupted_leaves_the_last_in_place(backup, layout):

@@ -69,6 +69,8 @@ class Summary:
     delete: Tally = field(default_factory=Tally)
     protected: int = 0
     not_restorable: int = 0
+    irreversible: int = 0
+    """Deletes that no later restore can undo."""
 
     @property
     def total(self) -> int:
@@ -146,6 +148,7 @@ def _changes(
         for span in delete:
             summary.delete.take(span)
             summary.protected += span.is_protected(protected)
+            summary.irreversible += span.began_by is None and span.body() is None  # A client's came as a request.
             entry_id = "" if span.store == Store.TRIPLES else span.id
             yield False, span.store, span.began, f"{_PATHS[Store(span.store)]}/{span.id}", b"", entry_id
         for span in add:

@@ -188,7 +188,8 @@ def _change(
 
 def _document(summary: "Summary") -> dict[str, object]:
     counts = {"add": summary.add.counts, "delete": summary.delete.counts}
-    return counts | {"protected": summary.protected, "notRestorable": summary.not_restorable}
+    limits = {"notRestorable": summary.not_restorable, "irreversible": summary.irreversible}
+    return {**counts, "protected": summary.protected, **limits}
 
 
 def _intent(summary: "Summary", owner: Owner) -> Iterator[str]:
@@ -207,3 +208,5 @@ def _intent(summary: "Summary", owner: Owner) -> Iterator[str]:
         )
     if summary.not_restorable:
         yield f"Warning: {counted(summary.not_restorable, 'item')} cannot be put back, as no request makes the same."
+    if summary.irreversible:
+        yield f"Warning: this deletes {counted(summary.irreversible, 'item')} that no restore can put back."
