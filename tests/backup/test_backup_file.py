@@ -91,6 +91,16 @@ def test_one_that_is_interrupted_leaves_the_last_in_place(backup, layout):
     assert not list(backup.parent.glob(".*"))
 
 
+def test_a_second_one_to_the_same_file_is_refused_while_the_first_is_written(backup, layout):
+    def overlap(*_):
+        with pytest.raises(SupervisorError, match="another backup or export is writing it"):
+            file.write(layout, backup, lambda *_: None)
+        assert file.write(layout, backup.with_name("other.gz"), lambda *_: None) == COUNTS
+
+    assert file.write(layout, backup, overlap) == counts_in(backup, layout) == COUNTS
+    assert backup.stat().st_mode & 0o777 == 0o600
+
+
 def test_one_that_does_not_read_back_is_not_called_good(archive, layout, tmp_path):
     def spoil(*_):
         with next(tmp_path.glob(".*.draft")).open("r+b") as draft:

@@ -13,9 +13,8 @@ from pathlib import Path
 from cortex_supervisor import sqlite
 from cortex_supervisor.archive.database import FORMATS, read_facts
 from cortex_supervisor.backup.records import Records, reading
-from cortex_supervisor.backup.scratch import scratch
+from cortex_supervisor.backup.scratch import replacing_alone, scratch
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import replacing
 from cortex_supervisor.layout import Layout
 
 GZIP_FAULTS = (EOFError, gzip.BadGzipFile, zlib.error)
@@ -38,7 +37,7 @@ def unzipped(stream: BufferedReader) -> BufferedIOBase:
 def write(layout: Layout, destination: Path, progress: Progress) -> dict[str, int]:
     """Whole or not at all. Says how many entries of each kind it holds."""
     try:
-        with replacing(destination) as draft, scratch(layout) as folder:
+        with replacing_alone(destination, layout) as draft, scratch(layout) as folder:
             with reading(layout.archive) as archive:
                 archive.copy_to(copy := folder / "archive.sqlite")
             with _checked(copy) as records:

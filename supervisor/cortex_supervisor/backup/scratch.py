@@ -8,6 +8,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from blake3 import blake3
+
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import replacing
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.account import create_as_owner
 
@@ -26,3 +30,20 @@ def scratch(layout: Layout) -> Iterator[Path]:
         with suppress(OSError):  # Where a folder cannot be locked, nobody cleans up either.
             fcntl.flock(lock, fcntl.LOCK_SH)
         yield Path(stack.enter_context(tempfile.TemporaryDirectory(dir=layout.scratch)))
+
+
+@contextmanager
+def replacing_alone(path: Path, layout: Layout) -> Iterator[Path]:
+    """`replacing`, for work that takes long. Two writers would share one draft, and either could name it unfinished.
+
+    The lock is not on the draft, since on an SMB share it would shut out our own writes.
+    """
+    with scratch(layout), ExitStack() as stack:
+        (claim := layout.scratch / blake3(bytes(path)).hexdigest(8)).mkdir(exist_ok=True)
+        stack.callback(os.close, lock := os.open(claim, os.O_RDONLY))
+        with suppress(OSError):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SupervisorError(f"cannot write {path}: another backup or export is writing it.") from None
+        yield stack.enter_context(replacing(path))

@@ -13,7 +13,6 @@ from cortex_supervisor.cli.archive import Owner, failing_to, in_words
 from cortex_supervisor.cli.common import FILE, config_option, examples, json_option
 from cortex_supervisor.cli.terminal import Progress, report, say
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import replacing
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.words import counted, mebibytes
 
@@ -62,7 +61,7 @@ def export(config: Path | None, file: Path | None, as_json: bool) -> None:
         owner.catch_up()
         with (
             reading(owner.layout.archive) as records,
-            _output(destination) as out,
+            _output(destination, owner.layout) as out,
             Progress("Exporting", beside_output=destination is None) as progress,
         ):
             counts = records.count()
@@ -94,13 +93,15 @@ def _destination(file: Path, layout: Layout) -> Path:
 
 
 @contextmanager
-def _output(destination: Path | None) -> Iterator[Any]:
+def _output(destination: Path | None, layout: Layout) -> Iterator[Any]:
+    from cortex_supervisor.backup.scratch import replacing_alone
+
     if destination is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
     with (
-        replacing(destination) as draft,
+        replacing_alone(destination, layout) as draft,
         draft.open("wb") as file,
         gzip.GzipFile("", "wb", 6, file) if destination.suffix == ".gz" else nullcontext(file) as stream,
     ):
