@@ -60,7 +60,8 @@ def test_a_reader_that_pauses_holds_nothing_up_and_is_not_shown_what_is_erased(d
         events = records.events(0, math.inf, None, None)
         assert next(events.newest_first).action == "deleted"
         command("history", "purge", "--yes")
-        assert (events.total, len({event.span.id for event in events.newest_first} - {oldest})) == (452, 450)
+        ids = [event.span.id for event in events.newest_first]
+    assert len(ids) == 450 and oldest not in ids
 
 
 def test_purge_asks_first_and_then_leaves_no_trace_in_our_databases(daemon, command, history):

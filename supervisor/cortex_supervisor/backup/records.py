@@ -1,9 +1,11 @@
 """Reads the archive, or a copy of it, on a connection of its own, so that the daemon is never kept waiting."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,8 @@ from cortex_supervisor.errors import SupervisorError
 
 _FIRST_PENDING = 1 << 62
 _PAGE_EVENTS = 200
+NEWEST_EVENTS = 5000
+"""About this many are sorted ahead of the rest, so that a pager has something to show at once."""
 _NEXT_DELETE = "SELECT rowid FROM pending WHERE id = {0}.id AND +store = {0}.store AND content IS NULL AND {1}"
 # The entries as they will be once the pending changes have been applied. `place` keeps their order.
 _SPANS = f"""
@@ -44,6 +48,13 @@ _EVENTS = f"""
     FROM spans WHERE {{at}} BETWEEN :since AND :until AND (:client IS NULL OR {{at}}_by = :client)
     AND (:subject IS NULL OR subject IN (:subject, :bare))
 """
+# Only a guess at when the newest events begin, as entries are not stored strictly in the order of their times.
+_NEWEST_BEGIN = """
+    SELECT max(
+        coalesce((SELECT began FROM entries WHERE began <= :until ORDER BY n DESC LIMIT 1 OFFSET :count), -1),
+        coalesce((SELECT ended FROM entries WHERE ended <= :until ORDER BY ended DESC LIMIT 1 OFFSET :count), -1)
+    )
+"""
 _PAGE_OF_EVENTS = """
     SELECT at, action, client, copied, store, id, subject, predicate, content
     FROM shown LEFT JOIN entries ON n = place WHERE shown.rowid BETWEEN ? AND ? ORDER BY shown.rowid
@@ -61,8 +72,8 @@ class Event(NamedTuple):
 
 
 class Events(NamedTuple):
-    total: int
     longest_client: int
+    """Among the newest."""
     newest_first: Iterator[Event]
 
 
@@ -113,23 +124,33 @@ class Records:
         sql = "SELECT began_by FROM spans WHERE began > :at UNION SELECT ended_by FROM spans WHERE ended > :at"
         return [name for (name,) in self._connection.execute(sql, {"at": at}) if name is not None]
 
-    def events(self, since: float, until: float, subject: str | None, client: str | None) -> Events:
+    def events(self, since: float, until: float, subject: str | None, client: str | None) -> Events | None:
         """It gives up this moment: a pager may stay open for days, and would keep the archive's log from emptying."""
-        halves = _EVENTS.format(at="began", action="stored"), _EVENTS.format(at="ended", action="deleted")
-        names = {"subject": subject and as_json(subject), "bare": subject and as_json(bare(subject))}
-        self._connection.execute(
-            f"CREATE TEMP TABLE shown AS {' UNION ALL '.join(halves)} ORDER BY at DESC, place DESC, action",
-            {"since": since, "until": until, "client": client, **names},
-        )
         self._connection.execute("COMMIT")
-        sql = "SELECT count(*), coalesce(max(length(client)), 0) FROM shown"
-        total, longest_client = self._connection.execute(sql).fetchone()
-        return Events(total, longest_client, self._events(total))
+        names = {"client": client, "subject": subject and as_json(subject), "bare": subject and as_json(bare(subject))}
+        [(cut,)] = self._connection.execute(_NEWEST_BEGIN, {"until": until, "count": NEWEST_EVENTS})
+        periods = [(math.nextafter(cut, math.inf), until), (since, cut)] if cut >= since else [(since, until)]
+        parts = (self._sorted({"since": start, "until": end, **names}) for start, end in periods)
+        if not (newest := next(filter(None, parts), None)):
+            return None
+        older = (event for part in parts if part for event in part.newest_first)
+        return Events(newest.longest_client, chain(newest.newest_first, older))
 
     def copy_to(self, path: Path) -> None:
         """As of a later moment. Free pages are left behind, and with them the remains of what was erased."""
         self._connection.execute("COMMIT")
         self._connection.execute("VACUUM INTO ?", [str(path)])
+
+    def _sorted(self, arguments: dict[str, object]) -> Events | None:
+        """They can be read until the next call."""
+        halves = _EVENTS.format(at="began", action="stored"), _EVENTS.format(at="ended", action="deleted")
+        self._connection.execute("DROP TABLE IF EXISTS temp.shown")
+        self._connection.execute(
+            f"CREATE TEMP TABLE shown AS {' UNION ALL '.join(halves)} ORDER BY at DESC, place DESC, action", arguments
+        )
+        sql = "SELECT count(*), coalesce(max(length(client)), 0) FROM shown"
+        [(total, longest_client)] = self._connection.execute(sql)
+        return Events(longest_client, self._events(total)) if total else None
 
     def _events(self, total: int) -> Iterator[Event]:
         for first in range(1, total + 1, _PAGE_EVENTS):

@@ -69,12 +69,12 @@ def history(
             say(f"Deletes are known from {archive.local_time(records.history_begins)} on.", err=True)
         with Progress("Sorting"):
             events = records.events(since or 0, math.inf if until is None else until, subject, client)
-        if not events.total:
+        if events is None:
             say("Nothing in the history matches.", err=True)
             return
         width = min(max(events.longest_client, len(_FOUND)), _WIDEST_CLIENT)
         with Progress("Listing", beside_output=True) as progress:
-            shown = progress.through(events.newest_first, events.total)
+            shown = progress.through(events.newest_first)
             if as_json:
                 _print(_as_json(event, owner.protected) for event in shown)
             else:
