@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from cortex_supervisor import client
-from cortex_supervisor.cli.archive import TIME
+from cortex_supervisor.cli.archive import TIME, TIME_FORMS
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, printable, say
 from cortex_supervisor.errors import SupervisorError
@@ -41,7 +41,7 @@ _CORTEX_TIME = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z +")
     metavar="N",
     help="Entries to show. Default: 100, or all with --since.",
 )
-@click.option("--since", type=TIME, help="From this time: ISO 8601, or a span back from now such as 90s, 2h or 3d.")
+@click.option("--since", type=TIME, help=f"From {TIME_FORMS}.")
 @json_option
 def logs(config: Path | None, follow: bool, lines: int | None, since: float | None, as_json: bool) -> None:
     """Show recent events, slow and failed requests, and Cortex's output.
