@@ -88,6 +88,7 @@ def run(
 async def _trial(loaded: Loaded, log_file: Path | None) -> None:
     """A start on a scratch data folder, up to where it would listen, spawn Cortex or do anything else outside it."""
     quiet = loaded.settings.supervisor.log.model_copy(update={"level": "error"})
+    preload()
     Daemon(loaded, lambda: loaded, Logbook(quiet, log_file), ())
     report_trial_passed()
 
@@ -105,7 +106,7 @@ class Daemon:
         load_again: Callable[[], Loaded],
         logbook: Logbook,
         inherited: Sockets,
-        handed_over: Mapping[str, Sockets] = {},
+        handed_over: Mapping[str, Sockets] | None = None,
         invocation: Invocation | None = None,
     ) -> None:
         self.successor: Successor | None = None

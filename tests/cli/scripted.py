@@ -10,8 +10,8 @@ from cortex_supervisor import __version__
 
 
 class ScriptedDaemon(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.contact = {"version": 1, "pid": os.getpid(), "url": self.url, "token": "the-token"}
         self.status = _healthy(self.url)

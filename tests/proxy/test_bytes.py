@@ -33,8 +33,8 @@ def test_long_targets_and_encoded_utf_8_get_the_answer_of_the_real_cortex(make_d
     assert [len(each.headers.get_all("Date")) for each in ours] == [1] * 4
 
 
-@pytest.mark.parametrize("query", [b"caf\xe9", b"x" * 65_535], ids=["not UTF-8", "too long"])
-def test_a_target_that_cortex_would_refuse_is_refused(daemon, name, query):
+@pytest.mark.parametrize("query", [b"caf\xe9", "café".encode(), b"x" * 65_535], ids=["not UTF-8", "raw", "too long"])
+def test_a_target_that_the_parser_cannot_take_is_refused(daemon, name, query):
     assert exchange(daemon, head(f"GET /{name}?@").replace(b"@", query)).status == 400
     assert arrivals(daemon, name) == []
 

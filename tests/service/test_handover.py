@@ -156,6 +156,7 @@ def test_a_version_that_cannot_start_leaves_the_old_one_and_its_cortex_untouched
         for module, line, said in [
             ("daemon.py", "import a_missing_library", "No module named 'a_missing_library'"),
             ("daemon.py", "raise SystemExit(0)", "said nothing"),
+            ("admin/metrics.py", "import a_late_library", "No module named 'a_late_library'"),
             ("proxy/server.py", "del Server.__init__", "takes no arguments"),
             ("journal/database.py", "FORMATS = FORMATS[:1]", "a newer cortex-supervisor wrote it"),
         ]:
@@ -210,6 +211,20 @@ def test_the_data_folder_stays_locked_between_the_versions_and_a_reload_kills_ne
         pass
     gate.write_text("")
     assert daemon.status()["pid"] == daemon.process.pid
+
+
+@pytest.mark.slow
+def test_a_successor_serves_on_where_a_first_start_would_refuse_and_can_change_a_host(make_daemon):
+    daemon = make_daemon(False)
+    remote = open_remote(daemon)
+    daemon.start("absent")
+    open_remote(daemon, host="localhost", port=remote.port)
+    with ScriptedDaemon(daemon.upstream_port) as stranger:
+        threading.Thread(target=stranger.serve_forever, args=[0.005]).start()
+        done = daemon.run("restart", "--daemon", env={"CORTEX_SUPERVISOR_SUPERVISOR__HOLD_MS": "1"})
+        stranger.shutdown()
+    assert "has taken over" in done.stdout and "supervisor.holdMs. It keeps the file" in done.stdout, done
+    assert remote.post(TRIPLES, triple("queued")).status == 202
 
 
 def test_a_stop_during_a_handover_is_a_stop(make_daemon):

@@ -309,3 +309,11 @@ def test_the_system_unit_may_write_scheduled_backups(home, tmp_path):
     (home / "settings.json5").write_text(json.dumps({"supervisor": {"backup": {"folder": str(folder)}}}))
     install("--run-as", ME, "--config", "settings.json5")
     assert f"-{folder}" in values(system_unit(), "ReadWritePaths")
+
+
+def test_uninstall_goes_by_a_data_folder_that_a_variable_names(home, monkeypatch):
+    install("--user", "--destination", "units")
+    monkeypatch.setenv("CORTEX_SUPERVISOR_CORTEX__DATA_DIR", str(home / "work"))
+    install("--user", "--name", "work", "--destination", "units")
+    service("uninstall", "--user", "--destination", "units")
+    assert [unit.name for unit in (home / "units").iterdir()] == [units.UNIT]

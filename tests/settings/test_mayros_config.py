@@ -196,3 +196,10 @@ def test_each_plugins_block_is_resolved_and_only_the_sidecars_is_a_layer(file):
     }
     assert "cortex.authToken of skill-hub: needs the variable NOT_SET" in found.notes[0]
     assert load().settings.cortex.port == 19090
+
+
+def test_a_second_profile_is_told_that_it_would_sync_with_the_same_peers(file, home):
+    write(file, config({"p2p": {"enabled": True}}))
+    work = {"cortex.dataDir": str(home / "work")}
+    assert load().notes == load(flags=work | {"cortex.p2p.enabled": True}).notes == []
+    assert "syncs with the same peers" in load(flags=work).notes[0]

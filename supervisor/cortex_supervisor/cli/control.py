@@ -21,13 +21,12 @@ def restart(config: Path | None, whole: bool, as_json: bool) -> None:
     The daemon stays, and holds requests meanwhile. This also ends the failed state. With --daemon, no connection is
     refused, and if the installed version cannot start, the running one serves on.
     """
-    layout = client.layout_of(config)
     if whole:
         from cortex_supervisor.launch.replace import replace
 
-        answer = replace(layout)
+        answer = replace(config)
     else:
-        answer = client.connect(layout).post("restart")
+        answer = client.connect(client.layout_of(config)).post("restart")
     report(answer, str(answer["message"]), as_json=as_json)
 
 

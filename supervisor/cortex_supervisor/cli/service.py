@@ -14,7 +14,7 @@ from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import real, replacing
 from cortex_supervisor.launch.units import folder_of, installed_units
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.settings.layers import CONFIG_VARIABLE
+from cortex_supervisor.settings.layers import CONFIG_VARIABLE, DATA_DIR_VARIABLE
 
 
 def _check_name(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
@@ -115,7 +115,7 @@ def uninstall(config: Path | None, user: bool, name: str | None, destination: Pa
     usual = folder_of(user=user)
     folder = (destination or usual).absolute()
     present = installed_units(folder)
-    if not name and (config or os.environ.get(CONFIG_VARIABLE)):
+    if not name and (config or os.environ.get(CONFIG_VARIABLE) or os.environ.get(DATA_DIR_VARIABLE)):
         data = real(client.layout_of(config).data)
         unit, wanted = next((each for each in present if present[each] == data), None), f"service for {data}"
     else:

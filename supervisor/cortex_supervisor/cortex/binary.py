@@ -168,5 +168,7 @@ def clean_environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 def environment(settings: "Settings", secrets: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
     configured = {name: value.get_secret_value() for name, value in settings.supervisor.env.items()}
+    tokens = {client.token.get_secret_value() for client in settings.supervisor.remote.clients if client.token}
+    inherited = {name: value for name, value in clean_environment(environ).items() if value.strip() not in tokens}
     # A backtrace would push the reason for a panic out of the lines that we keep.
-    return {**_QUIET_LOG, **clean_environment(environ), "RUST_BACKTRACE": "0", **secrets, **configured}
+    return {**_QUIET_LOG, **inherited, "RUST_BACKTRACE": "0", **secrets, **configured}

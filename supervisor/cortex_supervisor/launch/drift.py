@@ -27,7 +27,7 @@ def other_version(status: Status) -> str | None:
     return f"The daemon runs version {status['version']}, and version {__version__} is installed."
 
 
-def other_settings(daemon: Daemon, config: Path | None) -> str | None:
+def other_settings(daemon: Daemon, config: Path | None, *, advice: str | None = None) -> str | None:
     try:
         # Loading takes several times as long as the rest of `ensure`.
         if daemon.contact.get("fingerprint", "") == fingerprint(config):
@@ -44,7 +44,8 @@ def other_settings(daemon: Daemon, config: Path | None) -> str | None:
     if not keys:
         return None
     command = "restart --daemon" if any(key in AT_DAEMON_START for key in keys) else "reload"
-    return f"The daemon runs with other settings: {', '.join(keys)}. To apply these, run `cortex-supervisor {command}`."
+    advice = advice or f"To apply these, run `cortex-supervisor {command}`."
+    return f"The daemon runs with other settings: {', '.join(keys)}. {advice}"
 
 
 def _settings_of(daemon: Daemon) -> Mapping[str, object]:

@@ -3,19 +3,22 @@
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from cortex_supervisor import client
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.layout import Layout
+from cortex_supervisor.launch import drift
 from cortex_supervisor.ownership.processes import is_alive
 
 _POLL = 0.02
+_ITS_OWN = "It keeps the file, flags and variables that it was started with. To change those, stop it and start it."
 
 
-def replace(layout: Layout) -> dict[str, object]:
+def replace(config: Path | None) -> dict[str, object]:
     """Has this installation take over from the running daemon, and waits until it serves."""
+    layout = client.layout_of(config)
     old = client.connect(layout)
     pid, version = old.status["pid"], old.status["version"]
     if client.exchange("GET", f"{old.url}/_supervisor/handover", client.TIMEOUT)[0] == 404:
@@ -33,6 +36,8 @@ def replace(layout: Layout) -> dict[str, object]:
                 if (new := client.find(layout)) and new.token != old.token and new.status["ready"]:
                     now, verdict = new.status["version"], new.status["status"]
                     message = f"Version {now} has taken over from {version} (PID {pid}), and is {verdict}."
+                    if differences := drift.other_settings(new, config, advice=_ITS_OWN):
+                        message += f"\n{differences}"
                     return {"message": message, "from": version, "to": now, "pid": pid}
             if time.monotonic() >= deadline:
                 what = "is not serving yet"

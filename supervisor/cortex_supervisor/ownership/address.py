@@ -18,7 +18,9 @@ _REMOTE = "supervisor.remote.host and supervisor.remote.port"
 
 
 class Address:
-    def __init__(self, settings: Settings, inherited: Sockets = (), handed_over: Mapping[str, Sockets] = {}) -> None:
+    def __init__(
+        self, settings: Settings, inherited: Sockets = (), handed_over: Mapping[str, Sockets] | None = None
+    ) -> None:
         """`inherited` is from systemd's socket unit, and `handed_over` is what the daemon before us held."""
         self.host = settings.cortex.host
         self.port = settings.cortex.port
@@ -26,11 +28,12 @@ class Address:
         self.bound: asyncio.Queue[Sockets] = asyncio.Queue()
         """Sockets for whoever accepts local clients."""
         self.inherited = inherited
+        self.is_handed_over = handed_over is not None
         self.held: dict[str, Sockets] = {}
         """The rest, by `host:port` as the settings spell it."""
         self._remote = settings.supervisor.remote
         self._listening_on: int | None = None
-        for address, sockets in handed_over.items():
+        for address, sockets in (handed_over or {}).items():
             for each in sockets:
                 each.set_inheritable(False)
             if address in _listening_addresses(settings):
@@ -83,9 +86,11 @@ def configured_addresses(settings: Settings) -> dict[str, tuple[str, int, str]]:
 
 def check_new_ports(settings: Settings, in_use: Collection[str]) -> None:
     """Raises unless each address in the settings is free, or one of those that the running daemon has in its own."""
-    for address, place in configured_addresses(settings).items():
+    ports = {int(address.rpartition(":")[2]) for address in in_use}
+    for address, (host, port, keys) in configured_addresses(settings).items():
         if address not in in_use:
-            _close(_bind(*place))
+            # A port that only changes its host is let go first, so the host is all that can be tried.
+            _close(_bind(host, 0 if port in ports else port, keys))
 
 
 def _listening_addresses(settings: Settings) -> dict[str, tuple[str, int, str]]:

@@ -62,7 +62,10 @@ class Bequest:
     def environment(self) -> dict[str, str]:
         return {**os.environ, VARIABLE: json.dumps({"version": FORMAT, **asdict(self)})}
 
-    def listening_sockets(self) -> dict[str, list[socket.socket]]:
+    def listening_sockets(self) -> dict[str, list[socket.socket]] | None:
+        """None at an ordinary start."""
+        if self.guard is None:
+            return None
         return {address: [socket.socket(fileno=each) for each in numbers] for address, numbers in self.sockets.items()}
 
     def check(self, settings: Settings) -> None:

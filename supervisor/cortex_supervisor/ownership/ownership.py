@@ -49,6 +49,9 @@ class Ownership:
     async def listen(self) -> None:
         """Starts the proxy listening, or raises if this daemon has no business running."""
         address, supervisor = self.address, self._current.settings.supervisor
+        if address.is_handed_over and address.has_main_port:  # Clients rely on us already, whatever is in Cortex's way.
+            address.take_main_port()
+            return
         deadline = time.monotonic() + supervisor.health.lock_wait_ms / 1000
         while True:
             if not address.has_main_port and await self._has_cortex(address.host, address.port, "cortex.port"):

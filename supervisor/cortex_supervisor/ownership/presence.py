@@ -64,12 +64,12 @@ def lost_contact(layout: Layout) -> dict[str, Any] | None:
 
 
 def _supervisors() -> Iterator[int]:
-    """Only this user's, and none in a container, where the same path is another folder."""
+    """Only this user's unless that is root, and none in a container, where the same path is another folder."""
     for process in _PROCESSES.glob("[0-9]*"):
         with suppress(OSError):
             if (
                 (pid := int(process.name)) != os.getpid()
-                and process.stat().st_uid == os.geteuid()
+                and os.geteuid() in (0, process.stat().st_uid)
                 and b"supervisor" in (process / "cmdline").read_bytes()
                 and (process / "ns/net").readlink() == (_PROCESSES / "self/ns/net").readlink()
             ):

@@ -28,6 +28,7 @@ AT_SPAWN = (
     "supervisor.env",
     "supervisor.memories",
 )
+_TLS = ("supervisor.remote.certFile", "supervisor.remote.keyFile")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -45,6 +46,8 @@ class Reload:
 def apply_reload(old: Settings, new: Settings) -> Reload:
     changed = [name for name, key in KEYS.items() if key.value_in(old) != key.value_in(new)]
     held_back = [name for name in changed if is_under(name, AT_DAEMON_START)]
+    if "supervisor.remote.host" in held_back and new.supervisor.remote.cert_file is None:
+        held_back += [name for name in changed if name in _TLS]  # The old address must not go on in the clear.
     for name in held_back:
         new = _with_value(new, KEYS[name].attributes, KEYS[name].value_in(old))
     return Reload(new, changed, held_back, [name for name in changed if is_under(name, AT_SPAWN)])

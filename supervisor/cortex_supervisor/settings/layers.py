@@ -14,7 +14,8 @@ PREFIX = "CORTEX_SUPERVISOR_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
 DATA_DIR = ("cortex", "dataDir")
 PATH_KEYS = (DATA_DIR, ("cortex", "binaryPath"))
-PATH_VARIABLES = (f"{PREFIX}CORTEX__DATA_DIR", f"{PREFIX}CORTEX__BINARY_PATH")
+DATA_DIR_VARIABLE = f"{PREFIX}CORTEX__DATA_DIR"
+PATH_VARIABLES = (DATA_DIR_VARIABLE, f"{PREFIX}CORTEX__BINARY_PATH")
 VARIABLE = re.compile(r"\$\{(\w+)\}|(?<![^/])\$([A-Za-z_]\w*)", re.ASCII)
 """Without braces, it counts only at the start of a name."""
 _OUR_PATH_KEYS = (

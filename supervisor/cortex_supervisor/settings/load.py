@@ -94,7 +94,14 @@ def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyT
     origins = {name: origin_of(layers, key.path) for name, key in KEYS.items()}
     _refuse([*_port_clashes(settings, origins), *_remote_faults(settings, origins)])
     secrets_dir = mayros_dir() if origins["cortex.dataDir"] == "default" else settings.cortex.data_dir
-    return Loaded(settings, file, origins, [*mayros.notes, *_warnings(settings, origins)], secrets_dir, sources)
+    return Loaded(
+        settings,
+        file,
+        origins,
+        [*mayros.notes, *_warnings(settings, origins), *_inherited_p2p(settings, origins, ours)],
+        secrets_dir,
+        sources,
+    )
 
 
 def shown(settings: Settings) -> dict[str, object]:
@@ -195,6 +202,15 @@ def _warnings(settings: Settings, origins: Mapping[str, str]) -> Iterator[str]:
                 f"{origins['supervisor.extraArgs']}: supervisor.extraArgs: Cortex ignores "
                 f"{argument.partition('=')[0]}=VALUE; give the flag and its value as two items"
             )
+
+
+def _inherited_p2p(settings: Settings, origins: Mapping[str, str], ours: Sequence[Layer]) -> Iterator[str]:
+    own = {layer.origin for layer in ours}
+    if settings.cortex.p2p.enabled and origins["cortex.p2p.enabled"] not in own and origins["cortex.dataDir"] in own:
+        yield (
+            f"{origins['cortex.p2p.enabled']}: cortex.p2p.enabled also applies to {settings.cortex.data_dir}, which "
+            "then syncs with the same peers. Set it to true or false beside that cortex.dataDir"
+        )
 
 
 def _masked(value: object) -> object:

@@ -9,10 +9,9 @@ from pathlib import Path
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.settings import layers
 from cortex_supervisor.settings.documents import Unusable, read_text
-from cortex_supervisor.settings.layers import CONFIG_VARIABLE, DATA_DIR, PREFIX, Layer
+from cortex_supervisor.settings.layers import CONFIG_VARIABLE, DATA_DIR, DATA_DIR_VARIABLE, PREFIX, Layer
 from cortex_supervisor.settings.mayros import MayrosConfig
 
-_VARIABLE = f"{PREFIX}CORTEX__DATA_DIR"
 _MAY_SET_IT = re.compile(r"^(?![ \t]*//).*(dataDir|\\u)", re.MULTILINE)
 
 
@@ -41,8 +40,8 @@ def fingerprint(config: Path | None) -> str:
 
 def _highest_first(file: Path | None) -> Iterator[Layer]:
     """Leaves a file unparsed if it does not mention the key, which saves time and gets past bad syntax."""
-    if value := os.environ.get(_VARIABLE):
-        yield Layer(_VARIABLE, layers.anchor_paths(layers.nest(DATA_DIR, value)))
+    if value := os.environ.get(DATA_DIR_VARIABLE):
+        yield Layer(DATA_DIR_VARIABLE, layers.anchor_paths(layers.nest(DATA_DIR, value)))
     if file and _MAY_SET_IT.search(text := read_text(file)):
         yield layers.file_layer(file, text)
     mayros = MayrosConfig(os.environ)
