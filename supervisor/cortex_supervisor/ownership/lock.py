@@ -1,6 +1,5 @@
 """`.cortex.lock`, by the rules that Mayros follows, and the guard that keeps supervisors apart."""
 
-import fcntl
 import os
 import re
 import time
@@ -9,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
 import psutil
 import structlog
 
@@ -52,7 +52,7 @@ def sole_supervisor(layout: Layout, inherited: int | None = None) -> Iterator[in
                     "Use that one, stop it with `cortex-supervisor stop`, or set another cortex.dataDir."
                 )
             time.sleep(0.05)
-        stack.callback(fcntl.flock, guard, fcntl.LOCK_UN)
+        stack.callback(filelock.unlock_descriptor, guard)
         with suppress(OSError):
             layout.contact.unlink()  # It is a dead daemon's, or came with a copy of the folder.
         yield guard
@@ -62,12 +62,9 @@ def _try_to_guard(layout: Layout, guard: int) -> bool:
     if presence.holder(layout, deleted=True):
         return False
     try:
-        fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        return filelock.lock_descriptor(guard, blocking=False)
     except OSError as error:
         raise _unusable(layout, f"its file system has no locks ({error.strerror}), which Cortex needs too") from error
-    return True
 
 
 def _unusable(layout: Layout, why: str) -> ConfigurationError:
