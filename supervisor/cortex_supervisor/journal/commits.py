@@ -135,9 +135,11 @@ class Commits(ABC):
                 log.info("the journal can be written again")
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
+        outcome = asyncio.get_running_loop().run_in_executor(self._thread, work)
+        outcome.add_done_callback(asyncio.Future.exception)  # Or one that nobody waits for any more is logged as a bug.
         try:
             # Shielded, so that a commit that has been handed over is made even if we are cancelled.
-            return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, work))
+            return await asyncio.shield(outcome)
         except sqlite3.Error as error:
             if not self.error:
                 log.error("the journal cannot be written", error=str(error))
