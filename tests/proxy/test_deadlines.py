@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cortex_supervisor.proxy import incoming, server
+from cortex_supervisor.proxy import incoming, outgoing, server
 from tests.support.api import FALLBACK, TRIPLES, stored_triples, triple
 from tests.support.net import wait_until
 
@@ -18,7 +18,7 @@ def is_connected_to(client):
 
 
 def test_a_client_that_never_reads_its_answers_is_dropped(start_here, monkeypatch):
-    monkeypatch.setattr(server, "ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(outgoing, "ANSWER_SECONDS", 0.2)
     daemon = start_here()
     size, requests = 900_000, 32  # Together, far more than the kernel buffers.
     daemon.fault({"path": "/large", "status": 200, "body": "x" * size})

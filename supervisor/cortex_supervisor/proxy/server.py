@@ -1,4 +1,4 @@
-"""The HTTP server that clients reach: its connections, its limits, and writing answers."""
+"""The HTTP server that clients reach: its connections and its limits."""
 
 import asyncio
 import logging
@@ -7,12 +7,10 @@ import resource
 import socket
 import time
 from collections.abc import Awaitable, Callable
-from email.utils import formatdate
-from functools import lru_cache, partial
+from functools import partial
 from typing import cast
 
-from aiohttp import HttpVersion11, StreamReader, web
-from aiohttp.abc import AbstractStreamWriter
+from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from cortex_supervisor.cortex.messages import Answer, Request
@@ -20,6 +18,7 @@ from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.proxy.call import Client
 from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target
 from cortex_supervisor.proxy.listener import Listener
+from cortex_supervisor.proxy.outgoing import Verbatim, dated
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.remote import ANONYMOUS, Gate, Strangers
 from cortex_supervisor.proxy.traffic import Traffic
@@ -30,61 +29,11 @@ from cortex_supervisor.settings.models import Limits
 MOST_HEADERS = 100
 LONGEST_HEADER = 16 * 1024
 LONGEST_TARGET = 65_534  # As in Cortex.
-ANSWER_SECONDS = 30.0
 IDLE_SECONDS = 75.0
 
-_PIECE = 256 * 1024
-_SENT = Answer(0)
 _OURS = re.compile(r"/health(\?|$)|/_supervisor([/?]|$)")
 
 OwnRoutes = Callable[[web.BaseRequest, Request], Awaitable[Answer | web.StreamResponse]]
-
-
-class _Verbatim(web.StreamResponse):
-    """Writes an answer as it is. aiohttp's own responses add headers, and cost more than the rest of a request."""
-
-    keep_alive = True
-
-    def __init__(self, answer: Answer, keep_alive: bool, share: Share | None = None) -> None:
-        self._share = share
-        self._answer = answer if answer.relayed else _dated(answer)
-        self.keep_alive = keep_alive
-
-    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
-        implied = self.keep_alive and request.version == HttpVersion11
-        connection = b"" if implied else b"keep-alive" if self.keep_alive else b"close"
-        for_head = request.method == "HEAD"
-        is_large = len(self._answer.body) > SMALL and not for_head
-        try:
-            _transport(request).write(self._answer.encode(for_head=for_head or is_large, connection=connection))
-            if is_large or request.protocol.writing_paused:
-                await self._write_slowly(request, len(self._answer.body) if is_large else 0)
-        finally:
-            self._answer = _SENT
-            if self._share:
-                self._share.resize(0)
-        return None
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        pass
-
-    async def _write_slowly(self, request: web.BaseRequest, size: int) -> None:
-        """As fast as the client reads. The body is in no local variable, where an exception would keep it alive."""
-        try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                await request.writer.drain()
-                for at in range(0, size, _PIECE):
-                    _transport(request).write(self._answer.body[at : at + _PIECE])
-                    await request.writer.drain()
-        except TimeoutError:
-            _transport(request).abort()
-            raise ConnectionResetError("the client does not read its answer") from None
-
-
-def _transport(request: web.BaseRequest) -> asyncio.Transport:
-    if (transport := request.transport) is None or transport.is_closing():
-        raise ConnectionResetError("the client has left")
-    return transport
 
 
 class _Full(asyncio.Protocol):
@@ -95,7 +44,7 @@ class _Full(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.write(_dated(self._answer).encode(connection=b"close"))
+        self._transport.write(dated(self._answer).encode(connection=b"close"))
         if self._transport.can_write_eof():  # Not with TLS.
             self._transport.write_eof()
         asyncio.get_running_loop().call_later(1.0, self._transport.close)
@@ -229,12 +178,12 @@ class Server:
                 booked = len(request.body)
                 answer = await self._proxy.answer(request, _client(connection, share, head.takes_fallbacks, is_remote))
                 answer_size = len(answer.body)
-            return _Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS, share)
+            return Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS, share)
         except TurnedAway as turned:
             self._traffic.refusals[turned.code] += 1
             if connection.transport and not incoming.content.is_eof():
                 (self._remote if is_remote else self._local).unread[connection] = incoming.content
-            return _Verbatim(turned.answer, keep_alive=False)
+            return Verbatim(turned.answer, keep_alive=False)
         finally:
             self._busy.remove(connection)
             if share.size or answer_size > SMALL:
@@ -258,14 +207,3 @@ def _client(connection: web.RequestHandler, share: Share, takes_fallbacks: bool,
     peer = connection.peername
     remote = peer[0] if peer and not has_token and not is_loopback(peer[0]) else None
     return Client(lambda: connection.transport is None, share, remote, takes_fallbacks)
-
-
-def _dated(answer: Answer) -> Answer:
-    if b"\ndate:" in b"\n" + answer.headers.lower():  # It was made from one of Cortex's.
-        return answer
-    return answer._replace(headers=answer.headers + _date_header(int(time.time())))
-
-
-@lru_cache(maxsize=1)
-def _date_header(second: int) -> bytes:
-    return f"date: {formatdate(second, usegmt=True)}\r\n".encode()
