@@ -1,6 +1,7 @@
 """What the archive leaves alone, and what it lets go of."""
 
 import contextlib
+import json
 import socket
 import sqlite3
 
@@ -92,6 +93,25 @@ def test_what_an_unknown_route_did_is_found_by_comparing(make_daemon):
     daemon.stop()
     damage.delete(daemon.layout.database)
     assert api.stored_triples(start(daemon).http) == ["made", "made too"]
+
+
+def test_proofs_that_are_back_before_their_repair_was_sent_are_not_sent(make_daemon, tmp_path):
+    """As after a start on a full disk, where Cortex does without its proof store."""
+    daemon = start(make_daemon(supervisor=QUICK))
+    proofs = [prove(daemon.http, name) for name in range(3)]
+    daemon.stop()
+    daemon.layout.proofs.rename(tmp_path / "away")
+    daemon.install(standin_env={"STANDIN_FAULTS": json.dumps([{"method": "POST", "path": api.PROOFS, "hang": True}])})
+    daemon.start().wait_for(lambda _: daemon.received(api.PROOFS, "POST"), "the repair to begin")
+    kill_both_for_good(daemon)
+
+    damage.delete(daemon.layout.proofs)
+    (tmp_path / "away").rename(daemon.layout.proofs)
+    daemon.install()
+    start(daemon)
+    assert sorted(each["id"] for each in daemon.http.get(api.PROOFS, headers=api.STRICT).json["proofs"]) == sorted(
+        proofs
+    )
 
 
 def test_a_404_for_a_proof_that_the_archive_holds_is_a_failure_of_storage(make_daemon):

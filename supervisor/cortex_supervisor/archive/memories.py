@@ -133,6 +133,7 @@ class MemoryKeeper:
         wanted = within(limits, entries, held_before | listed)
         missing = {each: entry for each, entry in wanted.items() if each not in listed}
         creates = {each: (f"{API}/memory/remember", as_json(as_request(entry))) for each, entry in missing.items()}
+        await self._queue.withdraw_repairs(listed.intersection(entries))
         came_back = listed.intersection(amendment.ended)
         return Differences(*await self._queue.repair(creates, came_back, f"{API}/memory"))
 

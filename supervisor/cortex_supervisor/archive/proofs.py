@@ -54,6 +54,7 @@ class ProofKeeper:
         held = {proof.id for proof in proofs}
         if not is_whole:
             held |= await select((live | ended) - held, partial(contents.has_proof, pool))
+        await self._queue.withdraw_repairs(live & held)
         missing, found, unsaved = live - held, Differences(), archive.unsaved(Store.PROOFS)
         # If none is left or one has come back, it is more likely the store that has gone or is older.
         if archive.facts.get("others_ran") and live & held and not (ended & held or unsaved):

@@ -62,6 +62,13 @@ class EntryQueue(WriteQueue):
         rows = await self.database.kinds_and_ids([*self.ledger.queue, *self.ledger.having(State.REJECTED)])
         return {self.aliases.latest(each) for _, kind, each in rows if not (creates_only and kind in _DELETES)}
 
+    async def withdraw_repairs(self, back: Collection[str]) -> None:
+        """Cortex holds these archived entries again, so a repair that still waits would make twins of them."""
+        await self.database.settle_if_possible()
+        rows = await self.database.kinds_and_ids(list(self.ledger.queue))
+        needless = [seq for seq, kind, each in rows if kind not in _DELETES and each in back]
+        self.drop([seq for seq in needless if self.is_queued(seq)])
+
     async def repair(
         self, creates: Mapping[str, tuple[str, str]], deletes: Collection[str], path: str
     ) -> tuple[int, int]:
