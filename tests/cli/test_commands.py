@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
@@ -77,7 +78,10 @@ def test_status_restart_and_reload(command, invoke, project):
 def test_logs_follows_from_one_daemon_to_the_next_and_outlives_them(command, project):
     output = project.home / "followed"
     with output.open("w") as file:
-        follower = subprocess.Popen([COMMAND, "logs", "-f", "--json", "--config", project.config], stdout=file)
+        # A shell that ran the tests in the background has told them to ignore Ctrl-C.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        following = [COMMAND, "logs", "-f", "--json", "--config", project.config]
+        follower = subprocess.Popen(following, stdout=file, preexec_fn=heed)
 
     def followed():
         return [json.loads(line) for line in output.read_text().split("\n")[:-1]]
@@ -98,6 +102,7 @@ def test_logs_follows_from_one_daemon_to_the_next_and_outlives_them(command, pro
     assert "cortex: " in command("logs").stdout
 
 
+@pytest.mark.slow
 def test_the_queue_can_be_listed_and_dropped_with_and_without_a_daemon(command, project):
     project.binary.unlink()
     command("ensure")
@@ -130,6 +135,7 @@ def downloads(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_update_installs_with_no_daemon_and_replaces_under_one(command, invoke, project, downloads):
     folder, url = downloads
     project.binary.unlink()

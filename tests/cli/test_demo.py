@@ -20,6 +20,7 @@ def processes_naming(folder):
     ("kind", "ending"),
     [("a stand-in", signal.SIGINT), ("the real Cortex", signal.SIGTERM), ("the real Cortex", signal.SIGHUP)],
 )
+@pytest.mark.slow
 def test_what_the_demo_prints_works_when_pasted_and_nothing_is_left(own_home, tmp_path, monkeypatch, kind, ending):
     mayros, scratch = own_home / ".mayros", tmp_path / "it's scratch"
     (mayros / "bin").mkdir(parents=True)

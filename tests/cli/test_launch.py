@@ -25,6 +25,7 @@ def cortex_starts(project):
     return sum(line.startswith("start ") for line in project.trace)
 
 
+@pytest.mark.slow
 def test_twenty_at_once_give_one_daemon_and_one_cortex(project):
     command = [COMMAND, "ensure", "--config", project.config]
     callers = [
@@ -83,6 +84,7 @@ def test_a_daemon_that_crashes_at_start_has_its_traceback_shown(project, monkeyp
         cortex_supervisor.ensure(project.config)
 
 
+@pytest.mark.slow
 def test_a_daemon_that_is_stopping_or_was_killed_is_replaced(project):
     cortex_supervisor.ensure(project.config)
     project.wait_for_state("running")

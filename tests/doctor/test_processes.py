@@ -95,6 +95,7 @@ def test_a_daemon_that_does_not_answer_is_a_fault(patient, monkeypatch):
         assert "frozen" in patient.has_only("fault", "daemon_silent")
 
 
+@pytest.mark.slow
 def test_doctor_follows_a_daemon_on_the_real_cortex_through_a_failure_and_its_own_death(patient):
     daemon = patient.daemon
     daemon.install(real_cortex())

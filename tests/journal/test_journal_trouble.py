@@ -83,6 +83,7 @@ def test_on_a_full_disk_new_writes_are_refused_while_supervision_and_delivery_go
     assert (stored_triples(http), stored_memories(http)) == ([*ten, "later"], [])
 
 
+@pytest.mark.slow
 def test_a_damaged_journal_is_set_aside_whole_and_the_verdict_says_so_until_it_is_removed(make_daemon):
     daemon = make_daemon(False).start("absent")
     journal = daemon.layout.journal

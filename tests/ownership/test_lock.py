@@ -63,6 +63,7 @@ def test_a_lock_whose_pid_was_reused_is_reclaimed_and_that_process_is_left_alone
     assert not daemon.layout.lock.exists()
 
 
+@pytest.mark.slow
 def test_there_is_never_a_second_child_whatever_becomes_of_the_lock_or_however_many_daemons_start(make_daemon):
     daemon = make_daemon()
     write_lock(daemon.layout, b"-")

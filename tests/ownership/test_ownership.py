@@ -21,6 +21,7 @@ def live_pids(daemon):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_killed_daemon_takes_its_child_along_and_one_that_lingers_is_stopped_by_the_next(make_daemon):
     daemon = make_daemon(standin_env={"STANDIN_IGNORE_SIGTERM": "1"}, supervisor={"stop": {"killMs": 300}}).start()
     orphan = daemon.child_pid
@@ -119,6 +120,7 @@ def test_a_server_that_agrees_to_everything_is_a_conflict(make_daemon, which):
     assert f"PID {os.getpid()}" in result.stderr or sys.platform != "linux"
 
 
+@pytest.mark.slow
 def test_another_supervisor_on_either_port_is_a_conflict(make_daemon):
     first = make_daemon(False).start("absent")
     for settings in ({"cortex": {"port": first.port}}, {"supervisor": {"upstreamPort": first.port}}):

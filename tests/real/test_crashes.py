@@ -1,5 +1,7 @@
 """No acknowledged write is lost when the real Cortex is killed. `-s` shows the figures."""
 
+import pytest
+
 from tests.support import api
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.load import Load
@@ -26,6 +28,7 @@ def test_four_clients_notice_nothing_of_three_kills(make_daemon):
     load.check(daemon.upstream)
 
 
+@pytest.mark.slow
 def test_every_kind_of_write_and_delete_outlives_every_kind_of_kill(make_daemon):
     daemon = make_daemon(real_cortex(), supervisor=TIRELESS).start()
     ledger = Ledger(daemon.http)

@@ -44,6 +44,7 @@ def clients_doing(step):
             each.result()
 
 
+@pytest.mark.slow
 def test_a_thousand_requests_in_a_row_all_succeed(daemon):
     started = time.monotonic()
     for number in range(500):

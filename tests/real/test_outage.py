@@ -8,6 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
+
 from tests.supervise.provider import Provider
 from tests.support.api import (
     EVENTS,
@@ -86,6 +88,7 @@ def test_a_failing_critical_check_or_a_used_up_restart_budget_fails_the_healthch
     queued(daemon.http.post(TRIPLES, triple("a")))
 
 
+@pytest.mark.slow
 def test_a_long_outage_and_a_killed_daemon_leave_exactly_the_right_data(make_daemon):
     binary = real_cortex()
     daemon = make_daemon(False).start("absent")

@@ -22,6 +22,7 @@ def launcher(folder, version):
     return path
 
 
+@pytest.mark.slow
 def test_an_update_from_0_4_1_under_load_fails_no_request_and_keeps_everything(make_daemon, tmp_path):
     daemon = make_daemon(launcher(tmp_path, "0.4.1"), quick=False).start()
     with Load(daemon.http) as load:
@@ -36,6 +37,7 @@ def test_an_update_from_0_4_1_under_load_fails_no_request_and_keeps_everything(m
     assert not [message for message in daemon.incidents("recovery") if "resent" in message]
 
 
+@pytest.mark.slow
 def test_an_update_to_0_6_3_under_load_is_rolled_back_and_fails_no_request(make_daemon, tmp_path):
     daemon = make_daemon(real_cortex(), quick=False).start()
     with Load(daemon.http) as load:

@@ -196,6 +196,7 @@ def test_a_failed_trial_fails_the_command_and_new_ports_take_effect_after_a_good
     assert Http(port).get("/_supervisor/status").json["journal"]["pending"] == 1
 
 
+@pytest.mark.slow
 def test_the_data_folder_stays_locked_between_the_versions_and_a_reload_kills_neither(make_daemon):
     daemon = make_daemon(False)
     installed, arrived, gate = Installed(daemon), daemon.home / "arrived", daemon.home / "gate"

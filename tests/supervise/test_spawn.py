@@ -1,6 +1,8 @@
 import json
 import stat
 
+import pytest
+
 from tests.support.api import STRICT, TRIPLES
 
 
@@ -54,6 +56,7 @@ def test_a_child_that_never_listens_is_ended_after_the_start_timeout(make_daemon
     daemon.stop()
 
 
+@pytest.mark.slow
 def test_bad_settings_exit_78_naming_the_file_and_the_place(make_daemon):
     daemon = make_daemon()
     for text, named in [

@@ -23,6 +23,7 @@ def interrupt(daemon, candidate, step):
     tripwire.unlink()
 
 
+@pytest.mark.slow
 def test_the_next_start_undoes_or_finishes_an_update_killed_at_any_step(make_daemon, candidate):
     daemon = make_daemon().start(env=WATCHED)
     seed(daemon)
@@ -48,6 +49,7 @@ def test_the_next_start_undoes_or_finishes_an_update_killed_at_any_step(make_dae
     assert len(daemon.children()) == 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_update_is_not_undone_over_what_another_cortex_has_stored_since(make_daemon, candidate):
     daemon = make_daemon().start(env=WATCHED)
     seed(daemon)

@@ -42,6 +42,7 @@ def succeeds(result):
     return result
 
 
+@pytest.mark.slow
 def test_an_archive_a_url_and_the_latest_release_each_update_and_old_backups_go(make_daemon, candidate, site):
     folder, url = site
     daemon = make_daemon(supervisor={"update": {"releaseUrl": url}}).start()
@@ -71,6 +72,7 @@ def test_an_archive_a_url_and_the_latest_release_each_update_and_old_backups_go(
         assert names.isdisjoint(path.name for path in (layout.ours, layout.lock, layout.guard))
 
 
+@pytest.mark.slow
 def test_with_no_daemon_it_installs_and_verifies_all_the_same(make_daemon, candidate):
     daemon = make_daemon(False)
     assert "Installed Cortex 0.9.1" in succeeds(daemon.run("update", candidate("0.9.1"))).stdout

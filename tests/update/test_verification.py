@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cortex_supervisor.upstream.pool import CHEAP_ROUTE
 from tests.support import api
 from tests.support.net import wait_until
 from tests.support.recovery import prove
@@ -72,16 +73,20 @@ def test_a_candidate_gets_no_client_traffic_until_it_is_verified(daemon, candida
     daemon.configure(supervisor={"holdMs": 50, "health": {"timeoutMs": 60_000}})
     assert daemon.control("POST", "reload").status == 200
     slow_to_count = candidate(forget="triples", faults=json.dumps([{"path": "/api/v1/stats", "gate": "count"}]))
+
+    def requests_but_probes():
+        return [each for each in daemon.upstream.get("/_standin/requests").json if each["target"] != CHEAP_ROUTE]
+
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(update, daemon, slow_to_count)
         wait_until(lambda: daemon.trace.count("request GET /api/v1/stats") == 2, what="the candidate to be counted")
         assert daemon.status()["cortex"]["state"] == "updating"
-        before = len(daemon.upstream.get("/_standin/requests").json)
+        before = requests_but_probes()
         assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
         assert daemon.http.post(api.REMEMBER, api.memory("during")).status == 202
         assert daemon.http.get(api.TRIPLES).headers[api.FALLBACK] == "empty"
         assert daemon.http.get(api.HEALTH).json["status"] == "degraded"
-        assert len(daemon.upstream.get("/_standin/requests").json) == before
+        assert requests_but_probes() == before
         assert daemon.status()["journal"]["pending"] == 2
         daemon.open_gate("count")
         assert "rolled back" in answer.result().json["error"]
