@@ -1,4 +1,5 @@
 import itertools
+import signal
 import subprocess
 
 import hypothesis
@@ -10,6 +11,8 @@ from tests.support.daemon import Daemon
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+# A shell tells what it runs in the background to ignore Ctrl-C, and the commands that we test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import sqlite3
 
@@ -112,6 +113,24 @@ def test_proofs_that_are_back_before_their_repair_was_sent_are_not_sent(make_dae
     assert sorted(each["id"] for each in daemon.http.get(api.PROOFS, headers=api.STRICT).json["proofs"]) == sorted(
         proofs
     )
+
+
+def test_a_graph_that_is_short_is_not_served_because_the_archive_cannot_be_written(make_daemon):
+    """With no tips noted, as after a power cut at the end of a fill, only the count shows the loss."""
+    daemon = start(make_daemon(supervisor=QUICK | {"holdMs": 0}))
+    create(daemon.http, "kept")
+    wait_until_archived(daemon)
+    daemon.stop()
+    damage.delete(daemon.layout.database)
+    with contextlib.closing(sqlite3.connect(daemon.layout.archive, isolation_level=None)) as archive:
+        archive.execute("DELETE FROM facts WHERE name = 'tips'")
+        archive.execute("CREATE TRIGGER full BEFORE INSERT ON facts BEGIN SELECT RAISE(FAIL, 'disk is full'); END")
+        logged = len(daemon.log)
+        daemon.start().wait_for(lambda _: re.search('"triples".*cannot tell|is served before', daemon.log[logged:]))
+        assert daemon.http.get(api.TRIPLES, headers=api.STRICT).status == 503
+        archive.execute("DROP TRIGGER full")
+    daemon.wait_until_delivered()
+    assert api.stored_triples(daemon.http) == ["kept"]
 
 
 def test_a_404_for_a_proof_that_the_archive_holds_is_a_failure_of_storage(make_daemon):

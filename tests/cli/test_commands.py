@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import threading
-from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
@@ -78,10 +77,7 @@ def test_status_restart_and_reload(command, invoke, project):
 def test_logs_follows_from_one_daemon_to_the_next_and_outlives_them(command, project):
     output = project.home / "followed"
     with output.open("w") as file:
-        # A shell that ran the tests in the background has told them to ignore Ctrl-C.
-        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        following = [COMMAND, "logs", "-f", "--json", "--config", project.config]
-        follower = subprocess.Popen(following, stdout=file, preexec_fn=heed)
+        follower = subprocess.Popen([COMMAND, "logs", "-f", "--json", "--config", project.config], stdout=file)
 
     def followed():
         return [json.loads(line) for line in output.read_text().split("\n")[:-1]]

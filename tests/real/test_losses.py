@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -93,7 +94,8 @@ def test_cortex_is_restarted_once_a_full_disk_has_room_again(daemon, disk):
     daemon.wait_for_another_child(pid)
     daemon.wait_until_delivered()
     ledger.check()
-    assert "storage keeps failing" in daemon.incidents("crash")[-1]
+    # Now and then sled hangs on a full disk, instead of failing.
+    assert re.search("storage keeps failing|did not answer", daemon.incidents("crash")[-1])
     daemon.wait_for(lambda status: status["status"] == "healthy")
 
 

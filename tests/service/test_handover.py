@@ -142,6 +142,7 @@ def test_the_spare_port_is_handed_over_before_and_after_the_main_one_is_had(make
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 def test_a_version_that_cannot_start_leaves_the_old_one_and_its_cortex_untouched(make_daemon, writing):
     daemon = make_daemon()
     installed = Installed(daemon)

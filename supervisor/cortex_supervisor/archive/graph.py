@@ -20,6 +20,7 @@ from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.states import State
 from cortex_supervisor.journal.triples import TripleQueue
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream import graph
@@ -57,10 +58,15 @@ class GraphKeeper:
             try:
                 await self._verify(pool, evidence)
             except JournalError as error:  # A full disk must not keep clients from a graph that shows no sign of loss.
-                if evidence.lineage is Lineage.BROKEN:
+                if evidence.lineage is Lineage.BROKEN or await self._is_plainly_short(pool):
                     raise
                 log.warning("the graph is served before it has been checked", error=str(error))
         return self._queue.take_resent()
+
+    async def _is_plainly_short(self, pool: Pool) -> bool:
+        """Even if every write that the archive has not taken is a delete."""
+        unarchived = len(self._queue.ledger.queue) + self._queue.ledger.count(State.TO_ARCHIVE)
+        return await graph.count_triples(pool) < self._archive.count(Store.TRIPLES) - unarchived
 
     async def _verify(self, pool: Pool, evidence: Evidence) -> None:
         await self._archive.read(Database.end_comparison)
