@@ -1,6 +1,7 @@
 """The daemon: wiring, signals, and what it tells systemd."""
 
 import asyncio
+import ctypes
 import gc
 import resource
 import secrets
@@ -48,6 +49,7 @@ READY_SECONDS = 3.0
 HANDOVER_SECONDS = 0.5
 _OBJECTS_BEFORE_COLLECTION = 10_000  # At the default, every few requests in flight set off a collection.
 _SWITCH_SECONDS = 0.001  # How long a thread that parses may keep the loop waiting at each turn.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MOST_DESCRIPTORS = 10240  # The most that macOS grants.
 
 
@@ -149,6 +151,7 @@ class Daemon:
         gc.freeze()  # What start-up made lives for ever, so the collector need not keep looking at it.
         gc.set_threshold(_OBJECTS_BEFORE_COLLECTION)
         sys.setswitchinterval(_SWITCH_SECONDS)
+        _give_large_blocks_back()
 
         async with self._supervisor.running() as tasks:
             tasks.create_task(self._accept(self.address.take_remote_port()))
@@ -275,6 +278,13 @@ class Daemon:
         _allow_descriptors(2 * listeners * supervisor.limits.connections + 1024)
         for note in loaded.notes:
             log.warning("settings", note=note)
+
+
+def _give_large_blocks_back() -> None:
+    """Once glibc has seen a large block freed, it keeps later ones of up to 32 MiB for itself, unless it is told."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 512 * 1024)
+        mallopt(_M_TRIM_THRESHOLD, 2 * 1024**2)
 
 
 def _allow_descriptors(wanted: int) -> None:
