@@ -13,7 +13,7 @@ from cortex_supervisor.policy.allowance import BURST, PER_SECOND, RESERVE
 
 _FIRST_SOURCE = IPv4Address("127.128.0.1")
 """The daemon's lanes begin at 127.0.0.2, and the benchmark's own client at 127.192.0.1."""
-_HIGHEST_RATE = 40_000
+_HIGHEST_RATE = 30_000
 
 _HAPROXY = """
 global
