@@ -99,8 +99,12 @@ class Archive:
         return "repairing" if self.repairing else "ready" if all(map(self.is_filled, Store)) else "filling"
 
     @property
-    def is_caught_up(self) -> bool:
-        return not (self._has_news() or self._feeding.locked() or self._journal.triples.unsaved_news)
+    def has_unknown_effect(self) -> bool:
+        """Whether a write whose effect only Cortex knows has come since the last comparison."""
+        return bool(self._journal.triples.unknown_effects > self.facts.get("compared", 0))
+
+    def is_caught_up(self, *, unsaved_too: bool = True) -> bool:
+        return not (self._has_news() or self._feeding.locked() or (unsaved_too and self._journal.triples.unsaved_news))
 
     def is_filled(self, store: Store) -> bool:
         return store in self.facts.get("filled", ())
@@ -186,7 +190,7 @@ class Archive:
 
     async def catch_up(self, *, unsaved_too: bool = True) -> None:
         """Takes in every write acknowledged so far. Those that Cortex is about to save can be left until it has."""
-        if not (self._has_news() or self._feeding.locked() or (unsaved_too and self._journal.triples.unsaved_news)):
+        if self.is_caught_up(unsaved_too=unsaved_too):
             return
         async with self._feeding:
             await self._adopt_strangers()

@@ -89,7 +89,7 @@ class GraphKeeper:
         archive, queue = self._archive, self._queue
 
         def is_due() -> bool:
-            return self._owes_a_look or self._has_unknown_effect or not archive.is_filled(Store.TRIPLES)
+            return self._owes_a_look or archive.has_unknown_effect or not archive.is_filled(Store.TRIPLES)
 
         while not archive.detached:
             await queue.changes.until(is_due, P2P_SECONDS if self._has_peers else None)
@@ -123,10 +123,6 @@ class GraphKeeper:
     def _has_peers(self) -> bool:
         return self._current.settings.cortex.p2p.enabled
 
-    @property
-    def _has_unknown_effect(self) -> bool:
-        return bool(self._queue.unknown_effects > self._archive.facts.get("compared", 0))
-
     async def _gather(self, pool: Pool) -> Evidence:
         noted = self._queue.saved_tips or self._archive.facts.get("tips", [])
         actions = [await graph.find_action(pool, tip) for tip in noted]
@@ -139,7 +135,7 @@ class GraphKeeper:
             is_telling=any(action and action.get("parents") for action in actions),
             clean_stop=bool(self._archive.facts.get("clean_stop")),
             noted_at=max((graph.time_of(action) for action in actions if action), default=0.0),
-            unknown_effect=self._has_unknown_effect or self._has_peers,
+            unknown_effect=self._archive.has_unknown_effect or self._has_peers,
         )
 
     def _most_lookups(self, pool: Pool) -> int:

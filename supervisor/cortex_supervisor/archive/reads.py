@@ -59,9 +59,7 @@ class Reads:
             self._current.settings.supervisor.archive.reads
             and not (archive.detached or archive.error)
             and archive.is_filled(store)
-            and (
-                store is not Store.TRIPLES or self._journal.triples.unknown_effects <= archive.facts.get("compared", 0)
-            )
+            and not (store is Store.TRIPLES and archive.has_unknown_effect)
         )
 
     def can_answer(self, route: Route, request: Request) -> bool:
@@ -106,7 +104,7 @@ class Reads:
             self._on_the_loop.close()
 
     async def _answer(self, route: Route, request: Request, share: Share, deadline: float) -> Answer | None:
-        if not self._archive.is_caught_up:
+        if not self._archive.is_caught_up():
             async with asyncio.timeout(deadline - time.monotonic()):
                 await self._catch_up()
         if not (route.store and self.is_sure_of(route.store)):

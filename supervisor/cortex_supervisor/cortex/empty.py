@@ -71,7 +71,8 @@ _SKIPPED: dict[tuple[str, str], Callable[[Request], object]] = {
 
 
 def has_substitute(route: Route) -> bool:
-    return (route.method, route.path) in _EMPTY.keys() | _SKIPPED.keys() or route.path == _P2P_STATUS
+    key = (route.method, route.path)
+    return key in _EMPTY or key in _SKIPPED or route.path == _P2P_STATUS
 
 
 def empty_result(route: Route, request: Request, p2p: P2p) -> object | None:

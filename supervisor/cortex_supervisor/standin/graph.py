@@ -2,17 +2,13 @@
 
 from typing import Any
 
-from cortex_supervisor.cortex.bodies import parse_batch, parse_triple, shapes
-from cortex_supervisor.cortex.bodies.shapes import optional, record, text
+from cortex_supervisor.cortex.bodies import parse_batch, parse_triple
+from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN
 from cortex_supervisor.cortex.triples import Triple, Value
 from cortex_supervisor.standin.history import ACTION, History
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer, error, not_found
 from cortex_supervisor.standin.output import now
 from cortex_supervisor.standin.table import Table
-
-_PARTS = {"subject": optional(text), "predicate": optional(text), "object": optional(shapes.triple_object)}
-_PATTERN = record(_PARTS | {"limit": shapes.count}, **dict.fromkeys(_PARTS), limit=100)
-_MAX_MATCHES = 10_000
 
 
 class Graph:
@@ -97,8 +93,8 @@ class Graph:
         return Response(204)
 
     def _query(self, request: Request) -> Response:
-        pattern: dict[str, Any] = request.read(_PATTERN)
-        limit = min(pattern.pop("limit"), _MAX_MATCHES)
+        pattern: dict[str, Any] = request.read(PATTERN)
+        limit = min(pattern.pop("limit"), MOST_MATCHES)
         keys = list(self.find(**pattern))
         return answer({"matches": [self._shown(key) for key in keys[:limit]], "total": len(keys), "pattern": pattern})
 
