@@ -16,6 +16,7 @@ class Disk:
     def __init__(self, folder, megabytes=512):
         self.folder = Path(folder)
         self._image = self.folder.with_suffix(".img")
+        self._filler = self.folder / "filler"
         if os.geteuid():
             pytest.skip("mounting a disk image needs root")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -51,12 +52,12 @@ class Disk:
         self.close()
         copy.replace(self._image)
         self._mount()
+        self._filler.unlink(missing_ok=True)  # Its removal may be among what was lost.
 
     @contextlib.contextmanager
     def full(self):
-        filler = self.folder / "filler"
         try:
-            with filler.open("wb") as file:
+            with self._filler.open("wb") as file:
                 size, step = 0, self._image.stat().st_size
                 while step >= 1024:
                     try:
@@ -66,7 +67,7 @@ class Disk:
                         step //= 2
             yield
         finally:
-            filler.unlink(missing_ok=True)
+            self._filler.unlink(missing_ok=True)
 
     def _activity(self):
         """The writes and discards that the device has finished, and the requests in flight."""
