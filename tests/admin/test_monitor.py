@@ -4,7 +4,11 @@ import resource
 import sys
 
 import pytest
+import structlog
 
+from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.routes import lookup
+from cortex_supervisor.proxy.traffic import Traffic
 from tests.support import api
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.net import wait_until
@@ -135,3 +139,10 @@ def test_the_way_back_that_is_told_after_an_attached_cortex_dies_works(make_daem
         [archive] = daemon.layout.set_aside.glob("archive.*/archive.sqlite")
         assert daemon.run("restore", archive, "--yes").returncode == 0
     assert api.stored_memories(daemon.http) == ["precious"]
+
+
+def test_a_404_from_the_archive_is_logged_as_a_fallback_and_not_as_slow():
+    path = f"{api.TRIPLES}/{'0' * 64}"
+    with structlog.testing.capture_logs() as logged:
+        Traffic().count(lookup("GET", path), Request("GET", path), Answer(404, fallback="archive"), 0.001, None)
+    assert [entry["event"] for entry in logged] == ["a request fell back"]

@@ -78,7 +78,7 @@ class Traffic:
         if seconds > self._slowest:
             self._slowest = seconds
         if seconds >= SLOW_SECONDS or answer.fallback or outcome == "error":
-            self._log(outcome, route, request, answer, _spent(seconds, timing))
+            self._log(outcome, route, request, answer, seconds, timing)
 
     def take_latest(self) -> tuple[dict[str, Counter[str]], float]:
         """Each client's outcomes since the last call, and the seconds that the slowest request took."""
@@ -92,10 +92,14 @@ class Traffic:
             log.warning("requests were turned away", **new)
             self._logged_refusals = self.refusals.copy()
 
-    def _log(self, outcome: str, route: Route, request: Request, answer: Answer, spent: dict[str, int]) -> None:
-        event = {"error": "a request failed", "fallback": "a request fell back"}.get(outcome, "a request was slow")
+    def _log(
+        self, outcome: str, route: Route, request: Request, answer: Answer, seconds: float, timing: Timing | None
+    ) -> None:
+        event = "a request fell back" if answer.fallback else "a request was slow"
+        event = "a request failed" if outcome == "error" else event
         if (suppressed := self._floods.admit(event)) is None:
             return
+        spent = _spent(seconds, timing)
         # The route's pattern, since a target may hold a name or a query.
         what = {"method": request.method, "route": route.path, "client": _client_name(request.headers)}
         if_any = {"fallback": answer.fallback, "suppressed": suppressed}
