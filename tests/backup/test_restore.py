@@ -9,7 +9,7 @@ from tests.support import api
 from tests.support.archive import create_many, kill_both_for_good, start
 from tests.support.backup import Client, changes, contents, document, now, on_a_terminal, spawn, succeed
 from tests.support.net import wait_until
-from tests.support.outage import bring_back
+from tests.support.outage import bring_back, take_away
 from tests.support.recovery import MEMORY
 
 NOTHING = (0, 0, 0), (0, 0, 0)
@@ -141,9 +141,7 @@ def test_in_an_outage_it_is_queued_and_says_so(daemon, restore):
     triple = client.create("one")
     then = now()
     client.delete(triple)
-    daemon.binary.unlink()
-    os.kill(daemon.child_pid, signal.SIGKILL)
-    daemon.wait_for_state("absent")
+    take_away(daemon)
     assert restore("--to", then)["state"] == "waiting"
     assert changes(restore("--to", then)) == NOTHING
     bring_back(daemon)

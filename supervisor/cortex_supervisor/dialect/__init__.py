@@ -3,11 +3,13 @@
 No I/O. Inside the proxy, in the journal and in the archive, everything has Cortex's shapes.
 """
 
+import math
 from collections.abc import Callable
 
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import API, Route
 from cortex_supervisor.dialect import names, traces
+from cortex_supervisor.settings.models import Settings
 
 # Shares of Mayros's `timeoutMs`: until we stop waiting for Cortex, for a read that the archive then needs time to
 # answer and for any other request; and until there must be an answer.
@@ -27,6 +29,13 @@ _ANSWERS: dict[tuple[str, str], Callable[[Request, bytes], bytes]] = {
     ("GET", f"{API}/query/predicates"): names.in_list,
     ("GET", f"{API}/events"): traces.listed,
 }
+
+
+def deadline(settings: Settings, started: float, share: float) -> float:
+    """Other clients than Mayros have none."""
+    if settings.supervisor.dialect != "mayros":
+        return math.inf
+    return started + share * settings.cortex.resilience.timeout_ms / 1000
 
 
 def for_cortex(route: Route, request: Request) -> Request:

@@ -21,8 +21,8 @@ async def from_archive(call: Call) -> Answer | None:
     if not (call.is_in_archive and call.reads) or call.retries.suspect or call.was_throttled or call.client.has_left():
         return None
     reads, call.reads = call.reads, None
-    timeout = call.settings.cortex.resilience.timeout_ms / 1000
-    seconds = call.started + dialect.WHOLE_SHARE * timeout - time.monotonic() if call.in_dialect else ARCHIVE_SECONDS
+    left = dialect.deadline(call.settings, call.started, dialect.WHOLE_SHARE) - time.monotonic()
+    seconds = left if call.in_dialect else ARCHIVE_SECONDS
     return await reads.answer(call.operation.route, call.operation.request, call.client.share, seconds)
 
 

@@ -1,7 +1,6 @@
 """`/api/v1/health`. It is always an answer of Cortex's or a 200: Mayros locks itself out for 30 s after a few 5xx."""
 
 import asyncio
-import math
 import time
 from contextlib import suppress
 
@@ -26,9 +25,8 @@ class Health:
 
     async def answer(self) -> Answer:
         settings = self._current.settings
-        seconds, deadline = settings.supervisor.hold_ms / 1000, math.inf
-        if settings.supervisor.dialect == "mayros":
-            deadline = time.monotonic() + dialect.OTHERS_SHARE * settings.cortex.resilience.timeout_ms / 1000
+        seconds = settings.supervisor.hold_ms / 1000
+        deadline = dialect.deadline(settings, time.monotonic(), dialect.OTHERS_SHARE)
         answer = await self._ask_cortex(min(seconds, ARCHIVE_AFTER) if self._stands_in() else seconds, deadline)
         if answer and not (self._stands_in() and answer.fields().get("status") not in ("healthy", "ok")):
             return answer

@@ -75,9 +75,9 @@ class Proxy:
         operation = self._supervisor.journal.begin(route, request)
         hold = Hold(supervisor.hold_ms / 1000)
         call = Call(operation, client, settings, hold, retries, started, self._reads, is_protected)
-        if supervisor.dialect == "mayros":
+        if call.in_dialect:
             share = dialect.READS_SHARE if call.is_in_archive else dialect.OTHERS_SHARE
-            call.deadline = started + share * resilience.timeout_ms / 1000
+            call.deadline = dialect.deadline(settings, started, share)
         return call
 
     async def _pass_on(self, call: Call) -> Answer:
