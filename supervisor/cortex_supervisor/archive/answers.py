@@ -113,8 +113,10 @@ class Answers:
         where, wanted = _matching(asked)
         rows = f"SELECT * {where} ORDER BY {_ORDERS.get(tuple(wanted), 'id')} LIMIT ? OFFSET ?"
         bounds = min(limit, I64_MAX), min(offset, I64_MAX)
-        page = self._joined(f"SELECT {_SHOWN} AS item FROM ({rows})", *wanted.values(), *bounds)
-        return page, self._one(f"SELECT count(*) {where}", *wanted.values())
+        sql = f"SELECT CAST(group_concat({_SHOWN}) AS BLOB), count(*) FROM ({rows})"
+        page, shown = self._connection.execute(sql, (*wanted.values(), *bounds)).fetchone()
+        is_everything = shown < limit and not offset
+        return page or b"", shown if is_everything else self._one(f"SELECT count(*) {where}", *wanted.values())
 
     def _names(self, part: str, *, by: str) -> Answer:
         asked = parameters(self._request.target, by, "limit")

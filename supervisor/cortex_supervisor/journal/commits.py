@@ -57,7 +57,8 @@ class Commits(ABC):
         """Writes that much and takes it out again."""
 
     async def append(self, write: Write) -> None:
-        self.check_writable()
+        if self.error or not self._appends:  # Once for each group: to look at the files gives up the GIL.
+            self.check_writable()
         self._appends.append(write)
         await self._next_commit()
 

@@ -281,7 +281,8 @@ class Runner:
                 raise StartFailed(f"{child.exited.result().description} while starting", child.output)
             if waited >= limit:
                 raise StartFailed(f"did not become healthy within {limit:g} s", child.output)
-            await asyncio.wait([child.exited], timeout=min(0.5, max(0.004, waited / 25)))
+            longest = 0.5 if scan.answer else 0.05  # To be refused costs nothing.
+            await asyncio.wait([child.exited], timeout=min(longest, max(0.004, waited / 25)))
         self.liveness.said = None
         self.liveness.observe(scan.sign, requests_succeeded=True)
 
