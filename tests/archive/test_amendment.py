@@ -23,7 +23,10 @@ def snapshot_of(*names, **given):
 
 
 def amendment(*live, ended=(), **given):
-    return Amendment(LIMITS, {name: json.dumps(entry(name, **given)) for name in live}, ended, held=())
+    def read(names):
+        return {name: json.dumps(entry(name, **given)) for name in names}
+
+    return Amendment(LIMITS, set(live), read, ended, held=())
 
 
 def test_it_gains_our_limits_and_what_is_missing_loses_what_came_back_and_keeps_strangers():
@@ -52,6 +55,23 @@ def test_with_no_snapshot_one_is_made_with_the_files_that_cortex_needs_to_load_i
 def test_a_snapshot_of_a_form_that_we_do_not_know_is_left_alone(snapshot):
     amend = amendment("a")
     assert (amend(snapshot), amend.given) == (None, None)
+
+
+def test_only_what_is_missing_is_read_and_if_that_fails_the_snapshot_is_left_alone():
+    asked = []
+    amend = Amendment(LIMITS, {"kept", "lost"}, asked.append, ended=(), held=())
+    assert (amend(snapshot_of("kept")), amend.given, asked) == (None, None, [{"lost"}])
+
+
+@pytest.mark.parametrize("given", [{}, {"embedding": [0] * 900}, {"tags": ["\u20ac" * 900]}])
+def test_the_limit_on_bytes_holds_to_the_byte(given):
+    def ids_within(max_bytes):
+        amend = amendment("a", "b", **given)
+        amend.limits = LIMITS.model_copy(update={"max_bytes": max_bytes})
+        return amend(snapshot_of("a", **given)).ids
+
+    both = 2 * size_of(entry("a", **given))
+    assert (ids_within(both), ids_within(both - 1)) == ({"a", "b"}, {"a"})
 
 
 def test_a_memory_that_would_cost_all_the_others_is_left_out():

@@ -9,8 +9,9 @@ import asyncio
 import json
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
+from functools import partial
 
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.changes import as_json, ending, of_memory
@@ -44,6 +45,7 @@ class MemoryKeeper:
         self._current = current
         self._incidents = incidents
         self._amendment: Amendment | None = None
+        self._was_filled = False
 
     async def before_spawn(self) -> Amendment:
         self._amendment = None
@@ -52,6 +54,7 @@ class MemoryKeeper:
         await self._archive.catch_up()
         if self._archive.facts.get("snapshot_mark"):
             await self._take_in_forgets()
+        self._was_filled = self._archive.is_filled(Store.MEMORIES)
         self._amendment = await self._amend(self._current.settings.supervisor.memories)
         return self._amendment
 
@@ -72,7 +75,8 @@ class MemoryKeeper:
         held = await queue.measure(pool)
         amendment = self._amendment if pool.recoverable else None
         unsaved = 0 if amendment and amendment.was_replaced else archive.unsaved(Store.MEMORIES)
-        if amendment and amendment.given is not None and held == len(amendment.given):
+        is_new_archive = self._was_filled and not archive.is_filled(Store.MEMORIES)  # So all of them are strangers.
+        if amendment and amendment.given is not None and held == len(amendment.given) and not is_new_archive:
             strangers = {entry["id"]: entry for entry in amendment.strangers}
             await queue.begin_with(amendment.given - strangers.keys(), strangers.keys(), pool)
             with suppress(JournalError):
@@ -117,11 +121,21 @@ class MemoryKeeper:
             await self._queue.database.known_memories(),
         )
 
-        def read(database: Database) -> Amendment:
-            entries = database.entries(Store.MEMORIES, database.ids(Store.MEMORIES) - on_their_way)
-            return Amendment(limits, {e.id: e.content or "" for e in entries}, database.ended_ids(Store.MEMORIES), held)
+        def read_from_a_thread(ids: Set[str]) -> Mapping[str, str] | None:
+            with suppress(JournalError):
+                return asyncio.run_coroutine_threadsafe(self._texts(ids), loop).result() if ids else {}
+            return None
 
+        def read(database: Database) -> Amendment:
+            live, ended = database.ids(Store.MEMORIES) - on_their_way, database.ended_ids(Store.MEMORIES)
+            return Amendment(limits, live, read_from_a_thread, ended, held)
+
+        loop = asyncio.get_running_loop()
         return await self._archive.read(read)
+
+    async def _texts(self, ids: Set[str]) -> dict[str, str]:
+        entries = await self._archive.read(partial(Database.entries, store=Store.MEMORIES, ids=ids))
+        return {each.id: each.content or "" for each in entries}
 
     async def _resend(self, listed: set[str], held_before: set[str]) -> Differences:
         """The slow way, for a snapshot that we could not amend. The memories get new ids."""
@@ -129,7 +143,8 @@ class MemoryKeeper:
         capacity = self._queue.capacity
         limits = Memories.model_construct(max_entries=capacity.max_entries, max_bytes=capacity.max_bytes)
         amendment = await self._amend(limits)
-        entries = await in_thread(lambda: {each: json.loads(text) for each, text in amendment.live.items()})
+        texts = await self._texts(amendment.live)
+        entries = await in_thread(lambda: {each: json.loads(text) for each, text in texts.items()})
         wanted = within(limits, entries, held_before | listed)
         missing = {each: entry for each, entry in wanted.items() if each not in listed}
         creates = {each: (f"{API}/memory/remember", as_json(as_request(entry))) for each, entry in missing.items()}

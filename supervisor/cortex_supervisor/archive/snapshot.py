@@ -1,19 +1,21 @@
-"""The snapshot that Cortex is to start from: its own, with our limits and the archive's memories. No I/O."""
+"""The snapshot that Cortex is to start from: its own, with our limits and the archive's memories."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass, field
 
-from cortex_supervisor.cortex.memories import Entry, size_of
-from cortex_supervisor.cortex.snapshot import Snapshot, is_loadable
+from cortex_supervisor.cortex.memories import Entry, most_size_of, size_of
+from cortex_supervisor.cortex.snapshot import ENTRIES, Snapshot, is_loadable
 from cortex_supervisor.settings.models import Memories
 
 
 @dataclass
 class Amendment:
     limits: Memories
-    live: Mapping[str, str]
-    """The archive's memories as JSON text, by id."""
+    live: Set[str]
+    """The ids of the archive's memories."""
+    read: Callable[[Set[str]], Mapping[str, str] | None]
+    """Gives some of them as JSON text, or None if it cannot. After a kill, few of them are needed."""
     ended: Collection[str]
     held: Collection[str]
     """What the last Cortex had not evicted, as far as we know."""
@@ -35,13 +37,17 @@ class Amendment:
         long_term = {entry["id"] for entry in document["ltm_entries"]}
         kept = {each: entry for each, entry in found.items() if each not in self.ended}
         strangers = [entry for each, entry in kept.items() if each not in self.live]
-        if not all(map(is_loadable, kept.values())):
+        if (texts := self.read(self.live - kept.keys() - long_term)) is None:
             return None
-        missing = {
-            each: {"id": each, **json.loads(self.live[each])} for each in self.live.keys() - kept.keys() - long_term
-        }
-        wanted = kept | {each: entry for each, entry in missing.items() if is_loadable(entry)}
-        entries = within(self.limits, wanted, {*(self.held or kept), *(entry["id"] for entry in strangers)})
+        missing = {each: {"id": each, **json.loads(text)} for each, text in texts.items()}
+        entries = kept | {each: entry for each, entry in missing.items() if is_loadable(entry)}
+        # To look at every memory takes longer than Cortex takes to load them, and fail if it must.
+        most_bytes = most_size_of(len(entries), len(snapshot.files[ENTRIES]) + len("".join(texts.values()).encode()))
+        all_fit = len(entries) <= self.limits.max_entries and most_bytes <= self.limits.max_bytes
+        if not all(map(is_loadable, strangers if all_fit else kept.values())):
+            return None
+        if not all_fit:
+            entries = within(self.limits, entries, {*(self.held or kept), *(entry["id"] for entry in strangers)})
         self.given = entries.keys() | long_term
         self.strangers, self.put_back, self.came_back = strangers, entries.keys() - kept.keys(), len(found) - len(kept)
         if self.was_replaced:

@@ -49,6 +49,11 @@ def size_of(entry: Mapping[str, Any]) -> int:
     return _ENTRY_OVERHEAD + len("".join(texts).encode(errors="replace")) + 4 * len(entry.get("embedding") or ())
 
 
+def most_size_of(entries: int, json_bytes: int) -> int:
+    """A bound on `size_of` for entries of which only the text is known. A float is 4 bytes, and 2 or more as text."""
+    return _ENTRY_OVERHEAD * entries + 2 * json_bytes
+
+
 def as_f32(value: float) -> float | None:
     """The shortest decimal for the nearest 32-bit float. Infinity is written as null."""
     if abs(value) >= F32_OVERFLOW:

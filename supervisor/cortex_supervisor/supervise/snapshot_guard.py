@@ -115,11 +115,11 @@ class SnapshotGuard:
 
 def keep_what_was_saved(layout: Layout) -> None:
     """After the exit of a child that had loaded its memories."""
-    if (snapshot := Snapshot.in_folder(layout.data)) and snapshot.is_whole:
-        _copy_if_new(snapshot.with_embedder_id(), layout.saved_snapshot, layout)
+    if snapshot := Snapshot.in_folder(layout.data):
+        _copy_if_new(snapshot.with_embedder_id(), layout.saved_snapshot, layout, if_whole=True)
 
 
-def _copy_if_new(snapshot: Snapshot, path: Path, layout: Layout) -> None:
-    if snapshot != Snapshot.in_copy(layout.loaded_snapshot):
+def _copy_if_new(snapshot: Snapshot, path: Path, layout: Layout, *, if_whole: bool = False) -> None:
+    if snapshot != Snapshot.in_copy(layout.loaded_snapshot) and (not if_whole or snapshot.is_whole):
         with suppress(OSError):  # On a full disk, the older copy has to do.
             snapshot.write_copy(path)
