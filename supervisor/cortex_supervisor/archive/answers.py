@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from cortex_supervisor.archive.changes import as_json
 from cortex_supervisor.cortex import bodies, events, recall
 from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN, parameters
 from cortex_supervisor.cortex.memories import Entry
-from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
+from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request, as_json
 from cortex_supervisor.cortex.numbers import I64_MAX
 from cortex_supervisor.cortex.routes import API, Route, is_hex_id
 from cortex_supervisor.cortex.triples import Triple

@@ -1,16 +1,14 @@
 """What a write does to the contents, in the archive's terms. No I/O."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.memories import snapshot_entry
+from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import Kind, Store, id_in
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.journal.write import Write
-
-as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 class Change(NamedTuple):

@@ -230,8 +230,8 @@ def _as_requests(ids: Sequence[str], database: Database) -> dict[str, bytes]:
     """An id is a checksum too. It fails for a kind of value that only Cortex's own tools can store."""
     rows = {}
     for change in database.entries(Store.TRIPLES, ids):
-        with suppress(ValueError, TypeError, KeyError):
-            triple = Triple(*(json.loads(part or "") for part in (change.subject, change.predicate, change.content)))
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            triple = Triple(*json.loads(f"[{change.subject},{change.predicate},{change.content}]"))
             if triple.id() == change.id and len(body := triple.as_request()) <= BODY_LIMIT:
                 rows[change.id] = body
     return rows

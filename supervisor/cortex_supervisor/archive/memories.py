@@ -14,11 +14,12 @@ from contextlib import suppress
 from functools import partial
 
 from cortex_supervisor.archive.archive import Archive
-from cortex_supervisor.archive.changes import as_json, ending, of_memory
+from cortex_supervisor.archive.changes import ending, of_memory
 from cortex_supervisor.archive.database import Database
 from cortex_supervisor.archive.repairs import Differences
 from cortex_supervisor.archive.snapshot import Amendment, within
 from cortex_supervisor.cortex.memories import Entry, as_request, size_of
+from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import API, Store
 from cortex_supervisor.cortex.snapshot import Snapshot
 from cortex_supervisor.incidents import Incidents

@@ -8,8 +8,9 @@ from functools import partial
 import structlog
 
 from cortex_supervisor.archive.archive import Archive
-from cortex_supervisor.archive.changes import Change, as_json, ending, of_proof
+from cortex_supervisor.archive.changes import Change, ending, of_proof
 from cortex_supervisor.archive.repairs import Differences
+from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import API, Kind, Store
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError

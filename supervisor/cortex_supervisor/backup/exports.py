@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from json import dumps
 from typing import Any
 
-from cortex_supervisor.archive.changes import Change, as_json, of_memory, of_proof, of_triple
+from cortex_supervisor.archive.changes import Change, of_memory, of_proof, of_triple
 from cortex_supervisor.backup.json_items import BadInput, Item
 from cortex_supervisor.backup.records import Keyed
 from cortex_supervisor.backup.spans import JSON, Span, exact_json, key_of
@@ -16,7 +16,7 @@ from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.bodies import shapes
 from cortex_supervisor.cortex.bodies.hazards import find_hazard
 from cortex_supervisor.cortex.memories import snapshot_entry
-from cortex_supervisor.cortex.messages import BODY_LIMIT
+from cortex_supervisor.cortex.messages import BODY_LIMIT, as_json
 from cortex_supervisor.cortex.routes import PROOF_TYPES, Kind
 from cortex_supervisor.cortex.triples import bare
 

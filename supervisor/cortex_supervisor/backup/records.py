@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.changes import as_json
 from cortex_supervisor.archive.database import read_facts
 from cortex_supervisor.backup.spans import Span, key_of
+from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import bare
 from cortex_supervisor.errors import SupervisorError

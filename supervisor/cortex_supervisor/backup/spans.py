@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from cortex_supervisor.archive.changes import as_json
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.memories import as_request
-from cortex_supervisor.cortex.messages import BODY_LIMIT, Request
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Request, as_json
 from cortex_supervisor.cortex.numbers import literal_for
 from cortex_supervisor.cortex.protected import names_any
 from cortex_supervisor.cortex.routes import Kind, Store

@@ -1,11 +1,11 @@
 """A memory as Cortex keeps it."""
 
-import json
 import struct
 from collections.abc import Mapping
 from typing import Any
 
 from cortex_supervisor.cortex.bodies.hazards import F32_OVERFLOW
+from cortex_supervisor.cortex.messages import as_json
 
 DEFAULT_MAX_ENTRIES = 500
 DEFAULT_MAX_BYTES = 1024 * 1024
@@ -45,7 +45,7 @@ def as_request(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 def size_of(entry: Mapping[str, Any]) -> int:
     """What it counts towards the limit on bytes."""
-    texts = [entry["entry_type"], *entry["tags"], json.dumps(entry["data"], ensure_ascii=False, separators=(",", ":"))]
+    texts = [entry["entry_type"], *entry["tags"], as_json(entry["data"])]
     return _ENTRY_OVERHEAD + len("".join(texts).encode(errors="replace")) + 4 * len(entry.get("embedding") or ())
 
 

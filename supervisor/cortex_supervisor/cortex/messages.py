@@ -16,6 +16,9 @@ NOT_PASSED_ON = frozenset(
 )
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 
+as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+"""Compact, as Cortex writes it. `json.dumps` with options would make a new encoder at each call."""
+
 
 def without_named(lines: Iterable[bytes], connection: bytes) -> list[bytes]:
     """Header lines, less those that the value of `Connection` names as meant for one hop."""

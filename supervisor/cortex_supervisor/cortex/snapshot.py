@@ -10,6 +10,7 @@ from typing import Any
 
 from cortex_supervisor.cortex.bodies.hazards import find_hazard
 from cortex_supervisor.cortex.memories import DEFAULT_MAX_BYTES, DEFAULT_MAX_ENTRIES, as_request
+from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.files import RECORD_VERSION, replacing
 
 ENTRIES = "ineru.snapshot"
@@ -116,7 +117,7 @@ class Snapshot:
     def with_document(self, document: dict[str, Any], **settings: object) -> "Snapshot":
         """`settings` replace some of those for short-term memory."""
         config = document["config"] | {"stm": document["config"]["stm"] | settings}
-        text = json.dumps(document | {"config": config}, ensure_ascii=False, separators=(",", ":"))
+        text = as_json(document | {"config": config})
         return Snapshot(self.files | {ENTRIES: text.encode(errors="backslashreplace")})
 
     def with_embedder_id(self) -> "Snapshot":

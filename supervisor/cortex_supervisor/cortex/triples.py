@@ -1,11 +1,11 @@
 """A triple, with the id that Cortex gives it and the form in which Cortex shows it."""
 
-import json
 import struct
 from typing import NamedTuple
 
 from blake3 import blake3
 
+from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.numbers import literal_for
 
 Value = str | int | float | bool | dict[str, str]
@@ -23,7 +23,7 @@ class Triple(NamedTuple):
 
     def as_request(self) -> bytes:
         """The body of a create that gives exactly this triple."""
-        subject, predicate, value = (json.dumps(part, ensure_ascii=False) for part in self)
+        subject, predicate, value = map(as_json, self)
         value = literal_for(self.object) if isinstance(self.object, float) else value
         return f'{{"subject":{subject},"predicate":{predicate},"object":{value}}}'.encode()
 

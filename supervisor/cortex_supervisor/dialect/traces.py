@@ -12,13 +12,12 @@ from urllib.parse import parse_qsl, urlencode
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.events import DEFAULT_NAMESPACE, Event
 from cortex_supervisor.cortex.lookups import parameters
-from cortex_supervisor.cortex.messages import BODY_LIMIT, Request
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Request, as_json
 
 _THEIR_NAMES = {"event_type": "type", "agent_id": "agentId", "parent_event": "parentEvent", "duration_ms": "durationMs"}
 _OUR_NAMES = {theirs: ours for ours, theirs in _THEIR_NAMES.items()}
 _SUBJECT = re.compile(r"(.*?):event:(.*)", re.DOTALL)
 _LISTING = re.compile(r'\{"events":\[')
-_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def to_store(request: Request) -> Request:
@@ -34,7 +33,7 @@ def to_store(request: Request) -> Request:
     if len(namespaces) > 1:
         raise InvalidBody(422, "INVALID_SHAPE", "The events have several namespaces. Send one request for each.")
     # Text that was cut inside an emoji has half a surrogate pair, for which Cortex would refuse the whole batch.
-    body = _as_json({"namespace": namespaces.pop(), "events": [event for _, event in events]}).encode(errors="replace")
+    body = as_json({"namespace": namespaces.pop(), "events": [event for _, event in events]}).encode(errors="replace")
     if len(body) > BODY_LIMIT:
         raise InvalidBody(413, "PAYLOAD_TOO_LARGE", f"In Cortex's shape these events take over {BODY_LIMIT} bytes.")
     return request._replace(body=body)
@@ -69,7 +68,7 @@ def listed(request: Request, body: bytes) -> bytes:
     out.write(b'{"events":[')
     for total, event in enumerate(islice(wanted, min(max(limit, 1), sys.maxsize)), 1):
         shown = {_THEIR_NAMES.get(name, name): value for name, value in event.items() if value is not None}
-        out.write(b"," * (total > 1) + _as_json({"subject": f"{namespace}:event:{event['id']}", **shown}).encode())
+        out.write(b"," * (total > 1) + as_json({"subject": f"{namespace}:event:{event['id']}", **shown}).encode())
     out.write(b'],"total":%d}' % total)
     return out.getvalue()
 
@@ -84,7 +83,7 @@ def _to_store(index: int, given: Any) -> tuple[str, Event]:
     if type(duration := event.get("duration_ms", "")) in (int, float) and abs(duration) < sys.maxsize:
         event["duration_ms"] = max(0, round(duration))
     if isinstance(fields := event.get("fields"), Mapping):
-        event["fields"] = {name: value if isinstance(value, str) else _as_json(value) for name, value in fields.items()}
+        event["fields"] = {name: value if isinstance(value, str) else as_json(value) for name, value in fields.items()}
     return parts[1], event | {"id": parts[2]}
 
 
