@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from benchmarks.measure import OURS, summarise
+from benchmarks.measure import summarise
 from benchmarks.measures import MEASURES
 from benchmarks.results import Result
 
@@ -20,10 +20,8 @@ def targets(results: Mapping[str, Result]) -> str:
         for target in measure.targets:
             value = f"{number(target.value(table))} {target.unit}".strip()
             verdict = "met" if target.is_met(table) else "**missed**"
-            rows.append(
-                [target.what, value, f"{target.relation} {target.bound:g}", verdict, _release(results[measure.name])]
-            )
-    return _table(["measure", "result", "target", "", "release"], rows, numeric=False) if rows else ""
+            rows.append([target.what, value, f"{target.relation} {target.bound:g}", verdict])
+    return _table(["measure", "result", "target", ""], rows, numeric=False) if rows else ""
 
 
 def details(results: Mapping[str, Result]) -> str:
@@ -34,9 +32,7 @@ def details(results: Mapping[str, Result]) -> str:
         keys = list(dict.fromkeys(key for figures in table.values() for key in figures))
         rows = [[name, *(number(row[key]) if key in row else "" for key in keys)] for name, row in table.items()]
         count = min(map(len, rounds.values()))
-        caption = f"`{measure.name}`, on {_release(results[measure.name])}, " + (
-            "one round." if count == 1 else f"{count} rounds."
-        )
+        caption = f"`{measure.name}`, " + ("one round." if count == 1 else f"{count} rounds.")
         if results[measure.name]["quick"]:
             caption += " **A quick run: the sizes are tiny, and the figures mean nothing.**"
         sections.append(f"### {measure.title}\n\n{caption}\n\n{_table(['', *keys], rows, numeric=True)}")
@@ -48,10 +44,6 @@ def hardware(results: Mapping[str, Result]) -> str:
     dates = sorted({result["date"] for result in results.values()})
     versions = sorted({" ".join(pair) for result in results.values() for pair in result["versions"].items()})
     return f"- Machine: {'; '.join(machines)}\n- Versions: {', '.join(versions)}\n- Measured: {', '.join(dates)}"
-
-
-def _release(result: Result) -> str:
-    return result["versions"][OURS]
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: bool) -> str:
