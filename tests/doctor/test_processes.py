@@ -132,3 +132,16 @@ def test_the_child_of_an_earlier_run_is_not_taken_for_a_stranger(patient, monkey
     monkeypatch.setattr("cortex_supervisor.doctor.network.find_orphan", lambda layout: (os.getpid(), port))
     with serving(port, CORTEX):
         assert "earlier run" in patient.has_only("warning", "orphan")
+
+
+@pytest.mark.slow
+def test_settings_that_the_daemon_has_not_read_are_a_warning_until_it_reloads(patient):
+    daemon = patient.daemon
+    daemon.install(real_cortex())
+    daemon.start().wait_for(lambda status: status["status"] == "healthy")
+    daemon.configure(supervisor={"dialect": "mayros"})
+    finding = patient.examine()["settings_not_in_force"]
+    assert (finding.level, finding.message) == ("warning", "The daemon runs with other settings: supervisor.dialect.")
+    assert "cortex-supervisor reload" in finding.mend
+    assert daemon.run("reload").returncode == 0
+    assert "settings_not_in_force" not in patient.examine()

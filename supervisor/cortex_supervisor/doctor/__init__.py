@@ -8,6 +8,7 @@ from cortex_supervisor.admin.advice import ADVICE
 from cortex_supervisor.doctor import backups, files, mayros, network, notifications, program, stores
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.launch import drift
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.settings.load import load
 
@@ -53,13 +54,13 @@ def examine(config: Path | None, *, notify: bool = False) -> dict[str, list[Find
     layout = Layout(settings.cortex.data_dir)
     # The ports come first: if systemd holds one, looking at it starts the daemon.
     occupants = network.find_occupants(loaded)
-    status, report["daemon"] = _examine_daemon(layout)
+    status, report["daemon"] = _examine_daemon(layout, config)
     installation = Installation(settings, layout, occupants, status)
     examinations = _EXAMINATIONS | ({"notify": notifications.send_trial} if notify else {})
     return report | {topic: list(_guarded(each, installation)) for topic, each in examinations.items()}
 
 
-def _examine_daemon(layout: Layout) -> tuple[client.Status | None, list[Finding]]:
+def _examine_daemon(layout: Layout, config: Path | None) -> tuple[client.Status | None, list[Finding]]:
     try:
         daemon = client.find(layout)
     except client.TimedOut as error:
@@ -71,6 +72,10 @@ def _examine_daemon(layout: Layout) -> tuple[client.Status | None, list[Finding]
         return None, [ok("None is running. `cortex-supervisor ensure` starts one.")]
     status = daemon.status
     findings = [ok(f"It runs as PID {status['pid']} at {status['url']}.")]
+    # A daemon with flags records no fingerprint. It differs from the file on purpose, and `reload` keeps it so.
+    if daemon.contact.get("fingerprint") is not None and (note := drift.other_settings(daemon, config)):
+        message, _, mend = note.partition(". ")
+        findings.append(warning("settings_not_in_force", f"{message}.", mend))
     for reason in status["reasons"]:
         if (code := reason["code"]) not in _EXAMINED_ELSEWHERE:
             mend = ADVICE[code][1] if code in ADVICE else "Wait. If it lasts, see `cortex-supervisor logs`."
