@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from cortex_supervisor import doctor
 from tests.support.binaries import real_cortex
 from tests.support.remote import open_remote
 
@@ -164,6 +165,16 @@ def test_a_plugin_that_looks_for_cortex_elsewhere_is_a_fault(patient):
     assert "cortex-sync.config.cortex.host to 127.0.0.1" in faults["mayros_host"]
 
 
+def test_a_second_profile_is_not_told_to_take_mayros_from_the_first(patient):
+    entries = {"memory-semantic": block(autoStart=False)}
+    assert list(mayros_faults(patient, entries)) == ["mayros_port"]
+    first = patient.daemon.home / ".mayros" / "cortex-supervisor.json5"
+    first.write_text('{ supervisor: { dialect: "mayros" } }')
+    assert patient.examine() == {}
+    first.write_text("{ cortex: { port: 29090 } }")
+    assert list(mayros_faults(patient, entries)) == ["mayros_port"]
+
+
 def test_nothing_is_concluded_from_a_mayros_file_that_cannot_be_read(patient):
     assert mayros_faults(patient, "{ plugins: ") == {}
     assert "mayros.json" in patient.examine()["mayros_unreadable"].message
@@ -184,3 +195,9 @@ def test_a_remote_listener_that_could_not_start_is_a_fault(patient):
         assert "supervisor.remote.port" in patient.has_only("fault", "remote_unusable")
     open_remote(patient.daemon, certFile="missing.pem")
     assert "missing.pem for TLS" in patient.has_only("fault", "remote_unusable")
+
+
+def test_a_trial_for_a_missing_program_says_where_programs_are_looked_for(patient):
+    patient.daemon.configure(supervisor={"notify": [{"command": ["./tell-me.sh"]}]})
+    [finding] = doctor.examine(patient.daemon.config, notify=True)["notify"]
+    assert (finding.code, "the settings file's folder" in finding.mend) == ("notify_failed", True)

@@ -1,9 +1,9 @@
 """`status`: a few aligned lines, the most important first."""
 
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
@@ -11,11 +11,12 @@ from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
 from cortex_supervisor.launch import drift
-from cortex_supervisor.settings.mayros import MayrosConfig
+from cortex_supervisor.settings.mayros import plugin_blocks
 from cortex_supervisor.words import counted, crash_behind, describe_archive, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
 _INCIDENTS = 5
+_MAYROS_PORT = 19090
 
 
 @click.command(epilog=examples("status", "status --json"))
@@ -93,9 +94,17 @@ def _breakers(document: client.Status) -> str:
 def _dialect(document: client.Status) -> list[str]:
     if (dialect := document.get("dialect")) != "cortex":
         return [dialect] if dialect else []  # 0.1.0 has none.
-    if MayrosConfig(os.environ).file:
+    if _is_for_mayros(document):
         return ['cortex; Mayros is set up here, and needs supervisor.dialect: "mayros"']
     return []
+
+
+def _is_for_mayros(document: client.Status) -> bool:
+    """Not so for the demo or a second profile, on a port where Mayros does not look."""
+    if (mayros := plugin_blocks()).file is None:
+        return False
+    ports = [_MAYROS_PORT, *(block.get("port") for block in mayros.blocks.values())]
+    return urlsplit(document["url"]).port in ports or any(each["code"] == "spare_port" for each in document["reasons"])
 
 
 def _check(check: client.CheckStatus) -> str:

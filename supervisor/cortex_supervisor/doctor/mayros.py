@@ -1,9 +1,13 @@
 """Whether Mayros is set to use the supervisor."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
+from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.settings.hosts import is_loopback
+from cortex_supervisor.settings.layers import find_file
+from cortex_supervisor.settings.load import load
 from cortex_supervisor.settings.mayros import SIDECAR_PLUGIN, PluginBlocks, plugin_blocks
 from cortex_supervisor.settings.models import Cortex
 
@@ -15,11 +19,25 @@ def examine(installation: Installation) -> list[Finding]:
     if mayros.file is None:
         return [ok("It has no configuration file here.")]
     settings = installation.settings
+    if profile := _other_profile_in_use(mayros, settings.cortex):
+        return [ok(f"It uses another profile, {profile}.")]
     findings = list(_problems(mayros, settings.cortex)) or [ok(f"{mayros.file} sends it to the supervisor.")]
     if settings.supervisor.dialect != "mayros":
         message = "Mayros and Cortex disagree on names and traces, so its rules are never found and its traces refused."
         findings.append(warning("mayros_dialect", message, 'Set supervisor.dialect to "mayros", and run `reload`.'))
     return findings
+
+
+def _other_profile_in_use(mayros: PluginBlocks, ours: Cortex) -> Path | None:
+    """The default settings file, if that is another profile's and Mayros is sent to its port."""
+    port = mayros.blocks.get(SIDECAR_PLUGIN, {}).get("port", _DEFAULT_PORT)
+    try:
+        if port == ours.port or (file := find_file(None, {})) is None:
+            return None
+        theirs = load(file).settings.cortex
+    except SupervisorError:
+        return None
+    return file if theirs.port == port and theirs.data_dir != ours.data_dir else None
 
 
 def _problems(mayros: PluginBlocks, ours: Cortex) -> Iterator[Finding]:

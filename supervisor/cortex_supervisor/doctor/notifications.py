@@ -9,6 +9,10 @@ from cortex_supervisor.policy.alarm import Notice
 from cortex_supervisor.upstream.pool import authority
 
 _TRIAL = Notice("trial", "This is a trial from `cortex-supervisor doctor --notify`. Notifications will arrive here.")
+_HINTS = {
+    "HTTP 3": "Redirects are not followed, so give the final URL.",
+    "no such file": "A bare name is looked up on PATH, and a relative path starts at the settings file's folder.",
+}
 
 
 def send_trial(installation: Installation) -> Iterator[Finding]:
@@ -22,8 +26,8 @@ def send_trial(installation: Installation) -> Iterator[Finding]:
         document = encode(_TRIAL, "unhealthy", f"http://{authority(settings.cortex.host, settings.cortex.port)}")
     for number, target in enumerate(settings.supervisor.notify):
         if error := asyncio.run(send(target, document)):
-            redirect = " Redirects are not followed, so give the final URL." if error.startswith("HTTP 3") else ""
-            mend = f"Check supervisor.notify[{number}].{redirect}"
+            hint = next((f" {hint}" for start, hint in _HINTS.items() if error.startswith(start)), "")
+            mend = f"Check supervisor.notify[{number}].{hint}"
             yield fault("notify_failed", f"The trial did not reach {name_of(target)}: {error}.", mend)
         else:
             yield ok(f"The trial was taken by {name_of(target)}.")
