@@ -79,7 +79,9 @@ def test_a_backup_gives_its_own_time_or_an_earlier_one_and_a_bad_one_changes_not
     then = now()
     client.delete(first)
     client.create("second")
-    assert "does not hold" in command("backup", backup).stdout
+    said = command("backup", backup).stdout
+    assert "does not hold" in said
+    assert " KiB), and checked it" in said
     client.create("third")
     (cut := daemon.home / "cut.gz").write_bytes(backup.read_bytes()[:-1])
     assert "cut short" in command("restore", cut, "--yes", exit_code=1).stderr

@@ -38,7 +38,8 @@ def backup(config: Path | None, file: Path, as_json: bool) -> None:
         with Progress("Backing up") as progress:
             counts = write(owner.layout, destination, progress.show)
         size = destination.stat().st_size
-    text = f"Backed up {in_words(counts)}, with the history, to {file} ({mebibytes(size)}), and checked it."
+    shown = mebibytes(size) if size >= 1024**2 else f"{size / 1024:,.0f} KiB"
+    text = f"Backed up {in_words(counts)}, with the history, to {file} ({shown}), and checked it."
     report({"file": str(destination), "bytes": size, **counts}, f"{text}\n{_NOT_HELD}", as_json=as_json)
 
 

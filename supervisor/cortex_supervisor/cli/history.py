@@ -66,7 +66,8 @@ def history(
         if not records.is_filled:
             say("The archive has not been filled from Cortex yet, so older entries may be missing.", err=True)
         if since is not None and since < records.history_begins:
-            say(f"Deletes are known from {archive.local_time(records.history_begins)} on.", err=True)
+            begins = archive.local_time(records.history_begins)
+            say(f"The history begins at {begins}, so anything deleted before then is not listed.", err=True)
         with Progress("Sorting"):
             events = records.events(since or 0, math.inf if until is None else until, subject, client)
         if events is None:
