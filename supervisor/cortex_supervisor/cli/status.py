@@ -11,12 +11,11 @@ from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
 from cortex_supervisor.launch import drift
-from cortex_supervisor.settings.mayros import plugin_blocks
+from cortex_supervisor.settings.mayros import DEFAULT_PORT, plugin_blocks
 from cortex_supervisor.words import counted, crash_behind, describe_archive, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
 _INCIDENTS = 5
-_MAYROS_PORT = 19090
 
 
 @click.command(epilog=examples("status", "status --json"))
@@ -103,7 +102,7 @@ def _is_for_mayros(document: client.Status) -> bool:
     """Not so for the demo or a second profile, on a port where Mayros does not look."""
     if (mayros := plugin_blocks()).file is None:
         return False
-    ports = [_MAYROS_PORT, *(block.get("port") for block in mayros.blocks.values())]
+    ports = [DEFAULT_PORT, *(block.get("port") for block in mayros.blocks.values())]
     return urlsplit(document["url"]).port in ports or any(each["code"] == "spare_port" for each in document["reasons"])
 
 

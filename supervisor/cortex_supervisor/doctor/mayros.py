@@ -8,10 +8,8 @@ from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.layers import find_file
 from cortex_supervisor.settings.load import load
-from cortex_supervisor.settings.mayros import SIDECAR_PLUGIN, PluginBlocks, plugin_blocks
+from cortex_supervisor.settings.mayros import DEFAULT_HOST, DEFAULT_PORT, SIDECAR_PLUGIN, PluginBlocks, plugin_blocks
 from cortex_supervisor.settings.models import Cortex
-
-_DEFAULT_HOST, _DEFAULT_PORT = "127.0.0.1", 19090
 
 
 def examine(installation: Installation) -> list[Finding]:
@@ -30,7 +28,7 @@ def examine(installation: Installation) -> list[Finding]:
 
 def _other_profile_in_use(mayros: PluginBlocks, ours: Cortex) -> Path | None:
     """The default settings file, if that is another profile's and Mayros is sent to its port."""
-    port = mayros.blocks.get(SIDECAR_PLUGIN, {}).get("port", _DEFAULT_PORT)
+    port = mayros.blocks.get(SIDECAR_PLUGIN, {}).get("port", DEFAULT_PORT)
     try:
         if port == ours.port or (file := find_file(None, {})) is None:
             return None
@@ -55,13 +53,13 @@ def _problems(mayros: PluginBlocks, ours: Cortex) -> Iterator[Finding]:
         message = "Mayros spawns a Cortex of its own when it finds none healthy, and the supervisor cannot guard that."
         yield fault("mayros_spawns", message, setting(SIDECAR_PLUGIN, "autoStart", "false"))
     for plugin, block in blocks.items():
-        host, port = str(block.get("host", _DEFAULT_HOST)), block.get("port", _DEFAULT_PORT)
+        host, port = str(block.get("host", DEFAULT_HOST)), block.get("port", DEFAULT_PORT)
         if port != ours.port:
             message = f"Its plugin {plugin} uses port {port}, but the supervisor serves on {ours.port}."
             yield fault("mayros_port", message, setting(plugin, "port", ours.port))
         if not (host == ours.host or ours.host in ("0.0.0.0", "::") or (is_loopback(host) and is_loopback(ours.host))):
             message = f"Its plugin {plugin} uses the host {host}, but the supervisor serves on {ours.host}."
             yield fault("mayros_host", message, setting(plugin, "host", ours.host))
-    if ours.port != _DEFAULT_PORT and blocks:
-        message = f"Any plugin with no cortex block of its own uses port {_DEFAULT_PORT}, not {ours.port}."
+    if ours.port != DEFAULT_PORT and blocks:
+        message = f"Any plugin with no cortex block of its own uses port {DEFAULT_PORT}, not {ours.port}."
         yield warning("mayros_default_port", message, "Give the port to every plugin that uses Cortex.")

@@ -35,7 +35,8 @@ def replace(config: Path | None) -> dict[str, object]:
             with suppress(SupervisorError):  # It answers nothing while it starts.
                 if (new := client.find(layout)) and new.token != old.token and new.status["ready"]:
                     now, verdict = new.status["version"], new.status["status"]
-                    message = f"Version {now} has taken over from {version} (PID {pid}), and is {verdict}."
+                    who = f"A new daemon of version {now}" if now == version else f"Version {now}, after {version},"
+                    message = f"{who} has taken over (PID {pid}), and is {verdict}."
                     if differences := drift.other_settings(new, config, advice=_ITS_OWN):
                         message += f"\n{differences}"
                     return {"message": message, "from": version, "to": now, "pid": pid}

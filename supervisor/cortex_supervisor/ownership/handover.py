@@ -153,4 +153,4 @@ async def _run(command: Sequence[str], environment: Mapping[str, str]) -> tuple[
 
 
 def _unfit(why: str) -> SupervisorError:
-    return SupervisorError(f"the installed version cannot start, so the running one ({__version__}) serves on.\n{why}")
+    return SupervisorError(f"a new daemon cannot start, so the running one ({__version__}) serves on.\n{why}")

@@ -16,6 +16,7 @@ from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.settings.documents import Unusable, parse, read_text
 from cortex_supervisor.settings.layers import PATH_KEYS, Layer, Values, absolute, if_encodable, is_path, merge, nest
 
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 19090
 SIDECAR_PLUGIN = "memory-semantic"
 """The plugin whose block Mayros spawns Cortex from."""
 

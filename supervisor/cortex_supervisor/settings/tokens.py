@@ -27,7 +27,7 @@ def resolve(written: str | None, file: Path | None) -> str:
 def _from_variable(name: str) -> str:
     if token := os.environ.get(name, "").strip():
         return token
-    raise ValueError(f"the variable {name} is not set; a service lacks your shell's variables, so give it a tokenFile")
+    raise ValueError(f"the variable {name} is not set; a daemon has only the variables it began with, so use tokenFile")
 
 
 def _from_file(file: Path) -> str:
