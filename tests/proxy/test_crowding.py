@@ -19,7 +19,8 @@ MIB = 1024**2
 
 @pytest.mark.slow
 def test_scans_take_turns_while_cheap_requests_pass_and_queued_batches_go_as_one(make_daemon, clients):
-    daemon = make_daemon(cortex={"resilience": {"timeoutMs": 60_000}}, supervisor={"holdMs": 100}).start()
+    never_probed = {"holdMs": 100, "health": {"intervalMs": 600_000}}  # So the graph's size is all it can go by.
+    daemon = make_daemon(cortex={"resilience": {"timeoutMs": 60_000}}, supervisor=never_probed).start()
     daemon.wait_until_delivered()
     for tag in range(3):
         rows = [triple(f"{tag}-{number}") for number in range(10_000)]

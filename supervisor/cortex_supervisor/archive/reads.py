@@ -49,10 +49,6 @@ class Reads:
         ]
         self._catching_up: set[asyncio.Task[None]] = set()
 
-    @property
-    def triples(self) -> int:
-        return self._archive.count(Store.TRIPLES)
-
     def is_sure_of(self, store: Store) -> bool:
         archive = self._archive
         return (

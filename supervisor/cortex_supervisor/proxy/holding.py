@@ -3,7 +3,6 @@
 import time
 from functools import partial
 
-from cortex_supervisor.archive.reads import Reads
 from cortex_supervisor.cortex.lookups import scans_the_graph
 from cortex_supervisor.policy import scans
 from cortex_supervisor.policy.breaker import Breaker
@@ -17,13 +16,12 @@ SILENT = "it answers nothing"
 
 
 class Holder:
-    def __init__(self, view: View, reads: Reads, traffic: Traffic) -> None:
+    def __init__(self, view: View, traffic: Traffic) -> None:
         self._traffic = traffic
         self._view = view
-        self._reads = reads
 
     def is_scan(self, call: Call, pool: Pool) -> bool:
-        return scans.is_dear(self._scan_cost(pool)) and scans_the_graph(call.operation.route, call.operation.request)
+        return scans.is_dear(pool.scan_cost) and scans_the_graph(call.operation.route, call.operation.request)
 
     def may_go(self, call: Call, pool: Pool) -> bool:
         return not pool.silent and call.operation.is_turn() and not self._is_crowded(call, pool)
@@ -79,8 +77,4 @@ class Holder:
         return pool is None or pool.silent or call.operation.awaits_recovery
 
     def _is_crowded(self, call: Call, pool: Pool) -> bool:
-        return pool.scans > 0 and pool.scans >= scans.at_once(self._scan_cost(pool)) and self.is_scan(call, pool)
-
-    def _scan_cost(self, pool: Pool) -> float:
-        """The graph can grow much faster than we measure it."""
-        return max(pool.scan_cost, self._reads.triples * scans.SECONDS_PER_TRIPLE)
+        return pool.scans > 0 and pool.scans >= scans.at_once(pool.scan_cost) and self.is_scan(call, pool)

@@ -30,10 +30,8 @@ class Proxy:
         self._current = current
         self._supervisor = supervisor = report.supervisor
         self._traffic = traffic
-        self._reads = reads = supervisor.reads
-        self._forwarder = Forwarder(
-            supervisor.view, supervisor.breakers, Holder(supervisor.view, reads, traffic), traffic
-        )
+        self._reads = supervisor.reads
+        self._forwarder = Forwarder(supervisor.view, supervisor.breakers, Holder(supervisor.view, traffic), traffic)
         self._health = Health(current, report)
         self.budget = Budget(on_release=supervisor.view.changes.notify)
 

@@ -48,7 +48,7 @@ class Prober:
         if self._pool.silent or (self._liveness.failures and self._last.answer is None):
             return None
         fresh = FRESH_SECONDS if self._pool.lanes.count > 1 else ONE_LANE_FRESH_SECONDS
-        return (await self.scan(max(fresh, self._pool.scan_cost / _CLIENTS_SHARE))).answer
+        return (await self.scan(max(fresh, self._pool.last_scan / _CLIENTS_SHARE))).answer
 
     async def rounds(self) -> AsyncIterator[None]:
         """Probes for ever, and yields after each probe has been counted."""
@@ -59,7 +59,7 @@ class Prober:
             await asyncio.sleep(self._current.settings.supervisor.health.interval_ms / 1000)
             if sign is not Sign.SILENT:
                 successes = pool.successes
-            if liveness.wants_scan(since_scan=time.monotonic() - scanned, scan_cost=pool.scan_cost):
+            if liveness.wants_scan(since_scan=time.monotonic() - scanned, scan_cost=pool.last_scan):
                 sign, _, scanned = await self.scan()
             else:
                 answer = await self._get(CHEAP_ROUTE)
@@ -85,7 +85,7 @@ class Prober:
             return Scan(Sign.ALIVE if answer.ok else Sign.SILENT, answer if answer.ok else None, ended)
         # A probe is also slow when the machine is busy, and that is no reason to look less often.
         count = re.search(rb"(\d{1,12}) triples", answer.body)
-        self._pool.scan_cost = min(ended - started, int(count[1]) * _MOST_SECONDS_PER_TRIPLE) if count else 0.0
+        self._pool.last_scan = min(ended - started, int(count[1]) * _MOST_SECONDS_PER_TRIPLE) if count else 0.0
         return Scan(sign, answer, ended)
 
     async def _get(self, path: str) -> Answer | None:

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -130,7 +131,7 @@ class Runner:
             raise StartFailed(f"could not be started: {error}") from error
 
     async def attach(self, host: str, port: int) -> None:
-        pool, prober = self._connect(Pool(self._current, host, port, self._phases.changes))
+        pool, prober = self._connect(host, port)
         self.liveness.observe((await prober.scan()).sign, requests_succeeded=True)
         self.version = None
         with suppress(Failure, KeyError, TypeError):
@@ -259,12 +260,13 @@ class Runner:
         self.child = child = Child(command, binary.environment(settings, secrets, os.environ), self._logbook.mask)
         port = settings.supervisor.upstream_port
         record_child(self._layout, child.pid, port)
-        pool = Pool(self._current, UPSTREAM_HOST, port, self._phases.changes, lanes=self.lanes, owned=True)
+        pool, _ = self._connect(UPSTREAM_HOST, port, lanes=self.lanes, owned=True)
         child.exited.add_done_callback(lambda ended: pool.close(f"it {ended.result().description}"))
-        self._connect(pool)
         return child, pool
 
-    def _connect(self, pool: Pool) -> tuple[Pool, Prober]:
+    def _connect(self, host: str, port: int, *, lanes: int = 1, owned: bool = False) -> tuple[Pool, Prober]:
+        triples = partial(self._keeper.archive.count, Store.TRIPLES)
+        pool = Pool(self._current, host, port, self._phases.changes, lanes=lanes, owned=owned, triples=triples)
         self.pool, self.prober = pool, Prober(pool, self._current, self.liveness)
         self.liveness.failures = 0
         return self.pool, self.prober

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from functools import partial
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
 from cortex_supervisor.cortex.routes import API
 from cortex_supervisor.policy.allowance import PER_SECOND
+from cortex_supervisor.policy.scans import SECONDS_PER_TRIPLE
 from cortex_supervisor.policy.silence import Silence
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Connection, Cut, Failure, OnLate, Recipient, Unsent
@@ -63,6 +64,7 @@ class Pool:
         *,
         lanes: int = 1,
         owned: bool = False,
+        triples: Callable[[], int] = lambda: 0,
     ) -> None:
         self.host = host
         self.port = port
@@ -77,25 +79,31 @@ class Pool:
         self.successes = 0
         self.storage_failures = Counter[str]()
         """For each store, the writes in a row that Cortex failed and blamed on its storage."""
-        self.scan_cost = 0.0
-        """Seconds that Cortex needs to count its triples, as its health and batch routes do."""
+        self.last_scan = 0.0
+        """Seconds that Cortex's health route last needed to count the triples."""
         self.attempts_under_way = 0
         """Late writes included."""
         self.scans = 0
         """Clients' requests in flight that read the whole graph."""
         self._current = current
+        self._triples = triples
         self._connections: set[Connection] = set()
         self._idle: defaultdict[str | None, list[Connection]] = defaultdict(list)
         self._remote_of: dict[Connection, str] = {}
         self._silence = Silence(time.monotonic, _ONE_LANE_PROBE_SECONDS if lanes == 1 else 0.0)
         self._watchdog = Watchdog(
-            self._connections, self._silence, self._probe, lambda: self.scan_cost, self.changes.notify
+            self._connections, self._silence, self._probe, lambda: self.last_scan, self.changes.notify
         )
 
     @property
     def silent(self) -> bool:
         """Whether it has answered nothing for some seconds, not even a probe."""
         return self._silence.is_certain
+
+    @property
+    def scan_cost(self) -> float:
+        """Seconds for a pass over the graph, as a list or a batch makes. It can grow much faster than we measure."""
+        return max(self.last_scan, self._triples() * SECONDS_PER_TRIPLE)
 
     async def send(
         self,
