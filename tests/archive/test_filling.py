@@ -1,5 +1,6 @@
 """The archive's own life on the real Cortex: its filling and its damage."""
 
+import json
 import random
 
 import pytest
@@ -17,6 +18,7 @@ from tests.support.archive import (
 )
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.net import wait_until
+from tests.support.outage import queue_triples
 from tests.support.recovery import MEMORY, TIRELESS, Ledger, accepted, proof_count, prove, remember
 
 pytestmark = pytest.mark.slow
@@ -105,3 +107,20 @@ def test_an_archive_that_is_deleted_under_a_running_daemon_is_filled_again(daemo
         damage.delete(store)
     assert api.stored_triples(start(daemon).http) == sorted(ledger.triples)
     assert api.stored_memories(daemon.http) == sorted(ledger.memories)
+
+
+def test_an_archive_that_is_replaced_while_cortex_starts_takes_in_the_memories_that_it_was_given(make_daemon):
+    daemon = start(make_daemon(supervisor={"holdMs": 100}))
+    remember(daemon.http, "before")
+    daemon.wait_until_delivered()
+    daemon.stop()
+    daemon.trace_path.unlink()
+    daemon.env["STANDIN_FAULTS"] = json.dumps([{"path": "/api/v1/health", "gate": "start"}])
+    daemon.start("starting")
+    wait_until(lambda: "request GET /api/v1/health" in daemon.trace, what="Cortex to be probed")
+    damage.delete(daemon.layout.archive)
+    queue_triples(daemon, "meanwhile")
+    daemon.wait_for(lambda _: daemon.incidents("archive"), "the archive to be missed")
+    daemon.open_gate("start")
+    wait_until_archived(daemon)
+    assert archived(daemon) == (1, 1, 0)
