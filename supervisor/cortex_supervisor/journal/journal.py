@@ -59,7 +59,7 @@ class Journal:
         self.memories = MemoryQueue(database, changes, aliases, current)
         self.proofs = ProofQueue(database, changes, aliases)
         self.queues: list[WriteQueue] = [self.triples, self.memories, self.proofs]
-        self.limits = operations.Limits(current, database, lambda: self.pending + self.rejected)
+        self.limits = operations.Limits(current, database, lambda: sum([queue.ledger.kept for queue in self.queues]))
         self._replayers = [Replayer(queue, serving, breakers, aliases, current) for queue in self.queues]
         self._serving = serving
         self._breakers = breakers

@@ -77,7 +77,7 @@ class Claims:
 
     def block(self, write: Write, *, only_earlier: bool = False) -> bool:
         """Whether one of them, other than the write itself, stands in its way."""
-        if not self or self._all_are_creates(write):
+        if self._all_are_creates(write) or not self:
             return False
         self._read()
         for name in (self._claims.get(write.seq) or self._claim_of(write)).waits_for:

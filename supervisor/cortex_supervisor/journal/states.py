@@ -5,7 +5,6 @@ No I/O. A state that is not in the table for an event is a bug, and raises.
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Collection, Sequence
 from enum import StrEnum, auto
 
@@ -77,7 +76,7 @@ class Ledger:
         self._queue = array("q")
         """Sorted. A long queue costs eight bytes a write, because plain QUEUED writes are here and nowhere else."""
         self._states: dict[int, State] = {}
-        self._counts = Counter[State]()
+        self._counts = dict.fromkeys(State, 0)
 
     def __getitem__(self, seq: int) -> State:
         if state := self._states.get(seq):
@@ -88,6 +87,11 @@ class Ledger:
     @property
     def queue(self) -> Sequence[int]:
         return self._queue
+
+    @property
+    def kept(self) -> int:
+        """How many are queued or rejected, which is what `journal.maxWrites` limits."""
+        return len(self._queue) + self._counts[State.REJECTED]
 
     def count(self, state: State) -> int:
         return self._counts[state]

@@ -37,13 +37,14 @@ class Forwarder:
         holder, operation = self._holder, call.operation
         breaker = self._breakers[operation.route.feature]
         while True:
-            pool = self._view.pool
-            if (pool is None or not holder.may_go(call, pool)) and (pool := await holder.hold(call, breaker)) is None:
-                return None
+            pool, is_early = self._view.pool, False
+            if pool is None or not holder.may_go(call, pool):
+                if (pool := await holder.hold(call, breaker)) is None:
+                    return None
+                is_early = not operation.is_turn()
             if (permit := breaker.admit()) is None:
                 call.problem = f"the {operation.route.feature} breaker is open"
                 return None
-            is_early = not operation.is_turn()
             result = await self._attempt(call, pool, breaker, permit)
             if result.answer and result.outcome is Outcome.ANSWERED:
                 return await _answered(call, result.answer, pool, is_early)

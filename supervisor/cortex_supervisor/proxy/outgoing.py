@@ -37,7 +37,7 @@ class Verbatim(web.StreamResponse):
                 await self._write_slowly(request, len(self._answer.body) if is_large else 0)
         finally:
             self._answer = _SENT
-            if self._share:
+            if self._share and self._share.size:
                 self._share.resize(0)
         return None
 
