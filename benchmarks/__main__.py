@@ -31,7 +31,11 @@ def _chosen(_context: click.Context, _option: click.Parameter, names: str | None
 
 @click.command(epilog=f"Measures: {', '.join(MEASURES)}.")
 @click.option("--only", metavar="NAME,...", callback=_chosen, help="Take only these measures.")
-@click.option("--rounds", type=click.IntRange(1, 100), help=f"Default: {_ROUNDS}, and fewer for slow measures.")
+@click.option(
+    "--rounds",
+    type=click.IntRange(1, 100),
+    help=f"Default: {_ROUNDS}, fewer for slow measures and more for noisy ones.",
+)
 @click.option("--quick", is_flag=True, help="Tiny sizes, to check the harness. Saved only with --results.")
 @click.option("--results", "path", type=_FILE, help="The results file. Default: benchmarks/results.json.")
 @click.option("--report", "reporting", is_flag=True, help="Measure nothing; put the saved results in the page.")
@@ -61,7 +65,7 @@ def _take_all(measures: list[Measure], rounds: int | None, quick: bool, path: Pa
     taken, broken = {}, []
     for measure in measures:
         try:
-            figures = _take(measure, rounds or (1 if quick else measure.most_rounds or _ROUNDS), quick)
+            figures = _take(measure, rounds or (1 if quick else measure.rounds or _ROUNDS), quick)
         except (BenchError, OSError, HTTPException, subprocess.SubprocessError, psutil.Error) as error:
             print(f"{measure.name} could not be taken: {error}", file=sys.stderr)
             broken.append(measure.name)

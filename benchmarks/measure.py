@@ -60,5 +60,5 @@ class Measure(NamedTuple):
     """One round of the named contender, on processes of its own. With True, a tiny one."""
     peers: Sequence[str]
     targets: Sequence[Target] = ()
-    most_rounds: int | None = None
-    """For the slow ones, unless --rounds is given."""
+    rounds: int | None = None
+    """For the slow ones and the noisy ones, unless --rounds is given."""

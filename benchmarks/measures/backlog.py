@@ -61,6 +61,6 @@ MEASURES = [
             ),
             Target("Memory above idle with 100,000 writes queued", figure(_LARGE, GROWTH), "at most", 20, "MiB"),
         ],
-        most_rounds=2,
+        rounds=2,
     )
 ]

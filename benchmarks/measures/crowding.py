@@ -97,6 +97,6 @@ MEASURES = [
             Target("The daemon's memory meanwhile", _worst(_PEAK), "under", 300, "MiB"),
             Target("Restarts and open breakers meanwhile", _worst(_HARM), "at most", 0),
         ],
-        most_rounds=1,
+        rounds=1,
     )
 ]

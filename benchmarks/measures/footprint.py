@@ -40,7 +40,7 @@ MEASURES = [
             Target(f"Idle memory, against {PM2}", ratio(MEMORY, PM2), "under", 1, "times"),
             Target("Idle CPU", figure(OURS, _CPU), "under", 0.3, "% of a core"),
         ],
-        most_rounds=2,
+        rounds=2,
     ),
     Measure(
         "million",
@@ -49,6 +49,6 @@ MEASURES = [
         _million,
         ["nginx", "wrk"],
         [Target("Memory above idle after a million requests", figure(OURS, GROWTH), "at most", 20, "MiB")],
-        most_rounds=1,
+        rounds=1,
     ),
 ]

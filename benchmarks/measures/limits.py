@@ -98,6 +98,6 @@ MEASURES = [
             _worst("Refusal past any limit, 99th percentile", _SLOWEST, 50, "ms"),
             _worst("Memory that 5,000 refusals add", _FURTHER, 10, "MiB"),
         ],
-        most_rounds=1,
+        rounds=1,
     )
 ]

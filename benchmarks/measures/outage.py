@@ -100,5 +100,6 @@ MEASURES = [
         _start,
         ["cortex"],
         [Target("What the archive adds to a start at 300,000 triples", _added_to_a_start, "under", 10, "%")],
+        rounds=9,  # It is a small difference between times that vary by seconds.
     ),
 ]

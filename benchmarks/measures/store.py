@@ -91,11 +91,9 @@ MEASURES = [
                 "The daemon's memory at 300,000 triples", figure("300,000 triples", "daemon, MiB"), "under", 90, "MiB"
             )
         ],
-        most_rounds=2,
+        rounds=2,
     ),
-    Measure(
-        "batches", "Cortex's own times in ms, by triples stored", list(_SIZES), _batches, ["cortex"], most_rounds=1
-    ),
+    Measure("batches", "Cortex's own times in ms, by triples stored", list(_SIZES), _batches, ["cortex"], rounds=1),
     Measure(
         "polling",
         "Health polling at 300,000 triples",
@@ -106,6 +104,6 @@ MEASURES = [
             Target("Cortex's CPU while polled, at 300,000 triples", figure(OURS, _BUSY), "under", 1, "% of a core"),
             Target("From a freeze of that Cortex until another serves", figure(OURS, _REPLACED), "at most", 60, "s"),
         ],
-        most_rounds=1,
+        rounds=1,
     ),
 ]

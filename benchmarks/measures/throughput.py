@@ -68,7 +68,7 @@ MEASURES = [
             Target("Reads a second on Cortex, against HAProxy", ratio(RATE, HAPROXY), "at least", 0.75, "times"),
             Target("429s in those 60 s", figure(OURS, THROTTLED), "at most", 0),
         ],
-        most_rounds=2,
+        rounds=2,
     ),
     Measure(
         "cortex-creates",
@@ -84,6 +84,6 @@ MEASURES = [
         list(_CROWDS),
         _connections,
         ["nginx", "haproxy", "wrk"],
-        most_rounds=2,
+        rounds=2,
     ),
 ]

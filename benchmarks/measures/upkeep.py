@@ -102,6 +102,6 @@ MEASURES = [
             Target("The slowest of filling, rebuild, backup, export and undo, at 300,000", _slowest, "under", 60, "s"),
             Target("The most that one of them grows from 30,000 to 300,000", _steepest, "at most", 10, "times"),
         ],
-        most_rounds=1,
+        rounds=1,
     )
 ]
