@@ -28,6 +28,14 @@ def wait_for_failed_starts(daemon):
     daemon.wait_for(lambda status: status["cortex"]["restarts"] >= 2, "two starts to fail")
 
 
+def rebuilt_after_comparing(daemon):
+    compared = "SELECT 1 FROM facts WHERE name = 'compared' AND value = '1'"
+    daemon.wait_for(lambda _: query(daemon.layout.archive, compared), "the comparison")
+    daemon.stop()
+    damage.delete(daemon.layout.database)
+    return api.stored_triples(start(daemon).http)
+
+
 def test_data_is_left_alone_for_a_fault_that_is_not_its_own(make_daemon, tmp_path):
     trouble, cortex = tmp_path / "trouble", real_cortex()
     launcher = f'[ "$1" = --version ] || [ ! -e {trouble} ] || . {trouble}\nexec "{cortex}" "$@"'
@@ -90,10 +98,28 @@ def test_what_an_unknown_route_did_is_found_by_comparing(make_daemon):
     accepted(daemon.upstream.delete(f"{api.TRIPLES}/{gone}"))
     daemon.fault({"path": "/mcp", "status": 200})
     assert daemon.http.post("/mcp", {}).status == 200
-    daemon.wait_for(lambda _: query(daemon.layout.archive, "SELECT 1 FROM entries WHERE ended"), "the comparison")
-    daemon.stop()
-    damage.delete(daemon.layout.database)
-    assert api.stored_triples(start(daemon).http) == ["made", "made too"]
+    assert rebuilt_after_comparing(daemon) == ["made", "made too"]
+
+
+def test_an_unknown_route_can_undo_writes_that_cortex_has_not_flushed(make_daemon):
+    daemon = start(make_daemon(supervisor=TIRELESS | {"journal": {"flushMs": 60_000}}))
+    gone = create(daemon.http, "gone")
+    accepted(daemon.http.delete(f"{api.TRIPLES}/{create(daemon.http, 'made again')}"))
+    accepted(daemon.upstream.delete(f"{api.TRIPLES}/{gone}"))
+    create(daemon.upstream, "made again")
+    daemon.fault({"path": "/mcp", "status": 200})
+    assert daemon.http.post("/mcp", {}).status == 200
+    assert rebuilt_after_comparing(daemon) == ["made again"]
+
+
+def test_a_sandbox_takes_a_triple_with_it_however_slow_the_flush(make_daemon):
+    daemon = start(make_daemon(supervisor=TIRELESS | {"journal": {"flushMs": 60_000}}))
+    create(daemon.http, "kept")
+    sandbox = accepted(daemon.http.post("/api/v1/skills/sandbox", {"namespace": "box"}))
+    accepted(daemon.http.post(api.TRIPLES, api.triple("boxed") | {"subject": f"{sandbox['namespace']}:x"}))
+    daemon.fault({"path": api.FLUSH, "delayMs": 300, "times": 1})
+    accepted(daemon.http.delete(f"/api/v1/skills/sandbox/{sandbox['id']}"))
+    assert rebuilt_after_comparing(daemon) == ["kept"]
 
 
 def test_proofs_that_are_back_before_their_repair_was_sent_are_not_sent(make_daemon, tmp_path):

@@ -156,6 +156,7 @@ class GraphKeeper:
 
     async def _compare(self, pool: Pool, evidence: Evidence, *, repair: bool) -> Differences:
         archive, found, unknown_effects = self._archive, Differences(), self._queue.unknown_effects
+        await self._take_earlier_writes_in(pool)
         await archive.read(Database.begin_comparison)
         came_back: set[str] = set()
         async for page in graph.list_triples(pool):
@@ -185,6 +186,12 @@ class GraphKeeper:
         await archive.read(Database.end_comparison)
         await archive.set_filled(Store.TRIPLES)
         return found
+
+    async def _take_earlier_writes_in(self, pool: Pool) -> None:
+        """Or the comparison would leave them out, though a write of unknown effect may have undone them."""
+        if self._queue.ledger.count(State.DELIVERED):
+            await self._queue.flush(pool, graph.PATIENCE)
+        await self._archive.catch_up()
 
     async def _leave_writes_out(self) -> None:
         """The listing may or may not show a write that is under way."""
