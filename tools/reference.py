@@ -46,7 +46,6 @@ def diagram(transitions: Mapping[Any, Mapping[Any, Any]]) -> str:
         f"    {before} --> {after}: {event}"
         for before, events in transitions.items()
         for event, after in events.items()
-        if after != before
     ]
     return "\n".join(["```mermaid", "stateDiagram-v2", *arrows, "```"])
 

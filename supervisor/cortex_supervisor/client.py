@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import read_record
@@ -47,7 +47,7 @@ class CortexStatus(TypedDict):
     pid: int | None
     port: int | None
     version: str | None
-    warning: NotRequired[str | None]
+    warning: str | None
     restarts: int
     uptimeSeconds: float | None
     memoryBytes: int | None
@@ -139,6 +139,10 @@ class Unreachable(TimedOut):
         self.pid = pid
 
 
+class TooOld(Unreachable):
+    """The daemon is of a release that this one can only stop."""
+
+
 @dataclass(frozen=True)
 class Daemon:
     """A daemon that has shown itself to be the one in the contact file, so that it may be sent the token."""
@@ -160,6 +164,11 @@ class Daemon:
     def post(self, route: str, document: Mapping[str, object] | None = None) -> Any:
         """Waits as long as the work takes: the daemon has its own limits, which depend on its settings."""
         return self._ask("POST", route, json.dumps(document or {}).encode(), None)
+
+    def perform(self, operation: str, arguments: Mapping[str, object]) -> Any:
+        """`operation` is a method and a route, as `admin/operations.py` names them."""
+        method, route = operation.split()
+        return self.get(f"{route}?{urlencode(arguments)}") if method == "GET" else self.post(route, arguments)
 
     def _ask(self, method: str, route: str, body: bytes | None, timeout: float | None) -> Any:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
@@ -208,6 +217,13 @@ def _find(layout: Layout, timeout: float) -> Daemon | None:
     while not (daemon := _reach(layout, timeout)):
         if not presence.is_guarded(layout) and not presence.holder(layout):
             return None
+        if (contact := read_contact(layout)) and "folder" not in contact and presence.holder(layout) == contact["pid"]:
+            raise TooOld(
+                f"the daemon (PID {contact['pid']}) is of version 0.1.0, which cannot hand over. This once, run "
+                "`cortex-supervisor stop` and then `cortex-supervisor ensure`, or `systemctl restart` its unit. "
+                "No write is lost, but connections are refused for a moment.",
+                contact["pid"],
+            )
         if time.monotonic() >= deadline:
             pid = presence.holder(layout)
             raise Unreachable(

@@ -19,9 +19,9 @@ from cortex_supervisor import __version__, sqlite, systemd
 from cortex_supervisor.admin.control import Control
 from cortex_supervisor.admin.preload import preload
 from cortex_supervisor.admin.routes import Admin
-from cortex_supervisor.archive.database import FORMATS as ARCHIVE_FORMATS
+from cortex_supervisor.archive.formats import FORMATS as ARCHIVE_FORMATS
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
-from cortex_supervisor.journal.database import FORMATS as JOURNAL_FORMATS
+from cortex_supervisor.journal.file import FORMATS as JOURNAL_FORMATS
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
 from cortex_supervisor.ownership.address import Address, Sockets
@@ -155,11 +155,10 @@ class Daemon:
 
         async with self._supervisor.running() as tasks:
             tasks.create_task(self._accept(self.address.take_remote_port()))
-            tasks.create_task(self._contact.keep(self._supervisor.journal.database.displacement))
+            tasks.create_task(self._contact.keep(self._supervisor.folder.displacement))
             tasks.create_task(self._checks.run())
             tasks.create_task(self._supervisor.restorer.run())
             tasks.create_task(self._supervisor.backups.run())
-            tasks.create_task(self._supervisor.upkeep.keep_replica_current())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())
             opening = tasks.create_task(self._supervisor.ownership.listen())
@@ -229,7 +228,7 @@ class Daemon:
             raise SupervisorError("the daemon is starting, stopping or being replaced already. See `status`.")
         if self._supervisor.view.phase is Phase.UPDATING:
             raise SupervisorError("Cortex is being updated. Try again when that is done.")
-        if fault := self._supervisor.journal.database.displacement():
+        if fault := self._supervisor.folder.displacement():
             raise SupervisorError(f"{fault}. Put it back, or stop the daemon and start it again.")
 
     async def _accept(self, remote_sockets: Sockets) -> None:

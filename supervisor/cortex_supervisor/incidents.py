@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from cortex_supervisor.files import identity, read_record, write_record
+from cortex_supervisor.files import read_record, write_record
 from cortex_supervisor.words import last_words
 
 log = structlog.get_logger()
@@ -29,9 +29,9 @@ _ROUTINE_WEIGHT = dict.fromkeys((*_FLAPPING, "attach", "daemon", "queue", "resta
 
 
 class Incidents:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_displaced: Callable[[], object] = bool) -> None:
         self._path = path
-        self._folder = identity(path.parent)
+        self._is_displaced = is_displaced
         stored = (read_record(path) or {}).get("incidents")
         self.recent = [
             incident for each in (stored if isinstance(stored, list) else ()) if (incident := _revived(each))
@@ -66,7 +66,7 @@ class Incidents:
         self.recent.append(incident)
         self._make_room()
         with suppress(OSError):  # A full disk is reported by the journal, and must not hold up a restart.
-            if identity(self._path.parent) == self._folder:  # A folder that has replaced ours is left alone.
+            if not self._is_displaced():
                 write_record(self._path, {"incidents": self.recent}, durable=False)
         if self._listener:
             self._listener(incident)

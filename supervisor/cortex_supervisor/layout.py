@@ -22,18 +22,20 @@ class Layout:
         self.traffic = ours / "traffic.jsonl"
         self.last_run = ours / "last-run.json"
         self.log = ours / "daemon.log"
-        self.loaded_snapshot = ours / "snapshot-loaded.zip"  # The last that Cortex is known to have loaded.
-        self.saved_snapshot = ours / "snapshot-saved.zip"  # As the last child left it: newer, but not known to load.
-        self.trial_snapshot = ours / "snapshot-trial.zip"  # Given to a starting child, until we know that it loaded.
+        self.snapshot_copy = ours / "snapshot-loaded.zip"  # The last that Cortex is known to have loaded.
         self.proven_binary = ours / "proven-binary"
         self.proven_record = ours / "proven-binary.json"
         self.trial_data = ours / "trial"  # An empty data folder, to learn whether a binary starts at all.
         self.set_aside = ours / "set-aside"
         self.update_plan = ours / "update.json"  # Exists while an update has changed things and is not yet verified.
-        self.backups = ours / "backups"
+        self.rollback_copies = ours / "backups"  # Cortex's binary and files from before each update.
         self.scratch = ours / "scratch"  # Copies and plans that a backup, restore or import is working on.
         self.backup_series = ours / "backup-series.json"  # Tells this folder's scheduled backups from any other's.
         self.restore_plan = ours / "restore.sqlite"  # Exists until a restore or import is all in the journal.
+
+    def snapshot_copies(self) -> list[Path]:
+        """Newest first. There is one, unless a release that kept three ran last."""
+        return sorted(self.ours.glob("snapshot-*.zip"), key=lambda copy: -copy.stat().st_mtime_ns)
 
     def create(self) -> None:
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)

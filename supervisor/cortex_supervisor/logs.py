@@ -6,7 +6,6 @@ import os
 import queue
 import stat
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -111,45 +110,39 @@ class _Stream(logging.Handler):
         self._descriptor = descriptor
 
     def emit(self, record: logging.LogRecord) -> None:
-        try:
-            self._send(self.format(record))
-        except Exception:
-            self.handleError(record)
-
-    def _send(self, line: str) -> None:
-        data = f"{line}\n".encode(errors="backslashreplace")
-        with suppress(OSError):
+        with suppress(Exception):
+            data = f"{self.format(record)}\n".encode(errors="backslashreplace")
             while data:
                 data = data[os.write(self._descriptor, data) :]
 
 
-class _UnhurriedStream(_Stream):
+class _Writer(logging.handlers.QueueListener):
+    def handle(self, record: logging.LogRecord) -> None:
+        """Without the handler's lock, which an exit would wait for while the reader stalls."""
+        self.handlers[0].emit(record)
+
+
+class _Unhurried(logging.handlers.QueueHandler):
     """For a terminal, pipe or socket, whose reader may stop at any time. Lines past the backlog are dropped."""
 
-    def __init__(self, descriptor: int) -> None:
-        super().__init__(descriptor)
-        self._backlog: queue.Queue[str] = queue.Queue(BACKLOG_LINES)
+    def __init__(self, stream: _Stream) -> None:
+        self._backlog: queue.Queue[logging.LogRecord] = queue.Queue(BACKLOG_LINES)
         self._dropped = 0
-        threading.Thread(target=self._write_backlog, name="log", daemon=True).start()
+        super().__init__(self._backlog)
+        _Writer(self._backlog, stream).start()
 
     def flush(self) -> None:
-        backlog = self._backlog
-        with backlog.all_tasks_done:
-            backlog.all_tasks_done.wait_for(lambda: not backlog.unfinished_tasks, FLUSH_SECONDS)
+        with self._backlog.all_tasks_done:
+            self._backlog.all_tasks_done.wait_for(lambda: not self._backlog.unfinished_tasks, FLUSH_SECONDS)
 
-    def _send(self, line: str) -> None:
+    def enqueue(self, record: logging.LogRecord) -> None:
         if self._backlog.full():
             self._dropped += 1
             return
         if self._dropped:
             notice = {"msg": f"{self._dropped} lines were dropped, as the log was not read", "levelname": "WARNING"}
-            line, self._dropped = f"{self.format(logging.makeLogRecord(notice))}\n{line}", 0
-        self._backlog.put_nowait(line)
-
-    def _write_backlog(self) -> None:
-        while True:
-            super()._send(self._backlog.get())
-            self._backlog.task_done()
+            record.msg, self._dropped = f"{self.format(logging.makeLogRecord(notice))}\n{record.msg}", 0
+        super().enqueue(record)
 
 
 class _File(logging.handlers.RotatingFileHandler):
@@ -171,4 +164,4 @@ def _handler_for(file: Path | None) -> logging.Handler:
         descriptor = os.open(file, os.O_RDWR | os.O_NOCTTY) if file else sys.stderr.fileno()
     except OSError as error:
         raise ConfigurationError(f"cannot log to {file}: {error.strerror}. Name a file that can be written.") from error
-    return _Stream(descriptor) if stat.S_ISREG(os.fstat(descriptor).st_mode) else _UnhurriedStream(descriptor)
+    return _Stream(descriptor) if stat.S_ISREG(os.fstat(descriptor).st_mode) else _Unhurried(_Stream(descriptor))

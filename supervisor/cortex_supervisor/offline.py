@@ -3,13 +3,13 @@
 import asyncio
 import signal
 from asyncio import TaskGroup
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
 
 import uvloop
 
+from cortex_supervisor.admin.operations import OPERATIONS, Arguments, Result
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.layout import Layout
@@ -20,63 +20,24 @@ from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.load import load
 from cortex_supervisor.supervise.supervisor import Supervisor
 
-T = TypeVar("T")
 
+def perform(config: Path | None, name: str, arguments: Arguments, on_progress: Callable[[int], None]) -> Result:
+    operation = OPERATIONS[name]
 
-def update(config: Path | None, candidate: Path) -> dict[str, Any]:
-    """The old Cortex is started first, so that the queue is drained and there are counts to verify against."""
-
-    async def work(supervisor: Supervisor, tasks: TaskGroup) -> dict[str, Any]:
+    async def work(supervisor: Supervisor, tasks: TaskGroup) -> Result:
+        if not operation.needs_cortex:
+            return await operation.run(supervisor, arguments)
         async with _cortex_started(supervisor, tasks):
-            return (await supervisor.lifecycle.update(candidate)).document()
+            tasks.create_task(supervisor.restorer.run())
+            await _finish_restore(supervisor, lambda _: None)
+            result = await operation.run(supervisor, arguments)
+            return await _finish_restore(supervisor, on_progress) if result.get("state") == "running" else result
 
-    return _with_supervisor(config, work)
-
-
-def catch_up(config: Path | None, whole: bool) -> dict[str, Any]:
-    """For `whole`, Cortex is started if it can be: somebody may have run it since the last daemon."""
-
-    async def work(supervisor: Supervisor, tasks: TaskGroup) -> dict[str, Any]:
-        async with _cortex_started(supervisor, tasks) if whole else nullcontext():
-            if whole:
-                await _finish_restore(supervisor, tasks, lambda _: None)
-            await supervisor.upkeep.catch_up(whole=whole)
-        return {"nextPlan": supervisor.restorer.next_number}
-
-    return _with_supervisor(config, work)
-
-
-def carry_out(config: Path | None, plan: Path, on_progress: Callable[[int], None]) -> dict[str, Any]:
-    async def work(supervisor: Supervisor, tasks: TaskGroup) -> dict[str, Any]:
-        await supervisor.restorer.begin(plan)
-        async with _cortex_started(supervisor, tasks):
-            return await _finish_restore(supervisor, tasks, on_progress)
-
-    return _with_supervisor(config, work)
-
-
-def purge(config: Path | None) -> dict[str, Any]:
-    async def work(supervisor: Supervisor, _: TaskGroup) -> dict[str, Any]:
-        supervisor.restorer.check_idle()
-        return await supervisor.upkeep.purge()
-
-    return _with_supervisor(config, work)
-
-
-def queue_list(config: Path | None, limit: int) -> dict[str, Any]:
-    return _with_supervisor(config, lambda supervisor, _: supervisor.review.show(limit))
-
-
-def queue_change(config: Path | None, action: str, selection: Mapping[str, object]) -> dict[str, Any]:
-    return _with_supervisor(config, lambda supervisor, _: supervisor.review.change(action, selection))
-
-
-def _with_supervisor(config: Path | None, work: Callable[[Supervisor, TaskGroup], Awaitable[T]]) -> T:
     loaded = load(config)
     settings = loaded.settings
     layout = Layout(settings.cortex.data_dir)
 
-    async def main() -> T:
+    async def main() -> Result:
         supervisor = Supervisor(Current(settings, loaded.secrets_dir), layout, Address(settings), logbook)
         with _cancelled_by_sigterm():
             async with supervisor.running() as tasks:
@@ -119,11 +80,8 @@ async def _cortex_started(supervisor: Supervisor, tasks: TaskGroup) -> AsyncIter
             await supervising
 
 
-async def _finish_restore(
-    supervisor: Supervisor, tasks: TaskGroup, on_progress: Callable[[int], None]
-) -> dict[str, Any]:
+async def _finish_restore(supervisor: Supervisor, on_progress: Callable[[int], None]) -> Result:
     """With none under way, it still waits until Cortex has been checked and has taken the queue."""
-    tasks.create_task(supervisor.restorer.run())
     while (progress := await supervisor.restorer.progress())["state"] == "running":
         on_progress(progress["done"])
     return progress

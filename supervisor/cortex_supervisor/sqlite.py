@@ -6,11 +6,13 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import identity, newer_format, stamped, sync
+from cortex_supervisor.errors import ConfigurationError, SupervisorError
+from cortex_supervisor.files import newer_format, stamped, sync
 
 ANY_OF = "(SELECT value FROM json_each(?))"
 """For `IN`, with one argument made by `listing`."""
+
+OLDEST = (3, 35, 0)
 
 _BUSY_SECONDS = 5.0  # Litestream takes the write lock for a moment at each checkpoint, and asks for this much.
 _LOG_HEADER_BYTES = 32
@@ -21,26 +23,12 @@ class _Damaged(Exception):
     pass
 
 
-class Connection(sqlite3.Connection):
-    """SQLite goes on committing to files that have been moved or deleted, where nobody will find the commits."""
-
-    _files: Sequence[tuple[Path, object]] = ()
-
-    def remember_files(self, path: Path) -> None:
-        self._files = [(file, identity(file)) for file in (path, log_of(path))]
-
-
-def displacement(database: sqlite3.Connection) -> str | None:
-    """Names a file that it has open and that is no longer the one at its path."""
-    for path, opened in database._files if isinstance(database, Connection) else ():
-        if identity(path) != opened:
-            return f"{path} has been moved, deleted or replaced"
-    return None
-
-
-def check_in_place(database: sqlite3.Connection) -> None:
-    if fault := displacement(database):
-        raise sqlite3.OperationalError(fault)
+def check_version() -> None:
+    if sqlite3.sqlite_version_info < OLDEST:
+        raise ConfigurationError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and {'.'.join(map(str, OLDEST))} or later is needed. "
+            "Install the supervisor with a Python that has a newer one, such as conda-forge's or uv's."
+        )
 
 
 def listing(values: Iterable[object]) -> str:
@@ -52,6 +40,7 @@ def open_file(path: Path, formats: Sequence[str], set_aside: Path) -> tuple[sqli
 
     `formats` has the script that makes version 1, and then one for each step to a later version.
     """
+    check_version()
     try:
         try:
             return _open(path, formats, set_aside), None
@@ -115,7 +104,7 @@ def _open(path: Path, formats: Sequence[str], set_aside: Path, *, alone: bool = 
     if has_unusable_log(path):
         raise _Damaged(put_aside(path, set_aside))
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-    database = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, factory=Connection)
+    database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         if alone:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -130,7 +119,6 @@ def _open(path: Path, formats: Sequence[str], set_aside: Path, *, alone: bool = 
         if steps := formats[version:]:
             database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {len(formats)}; COMMIT;")
             sync(path.parent)
-        database.remember_files(path)
     except BaseException as error:
         database.close()
         # Some shared folders cannot map a file into memory. A connection that shares with no other need not.

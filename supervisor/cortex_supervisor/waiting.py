@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ SLIGHT = 2048
 """The loop may parse this much itself, even for all the requests that it holds in one turn."""
 
 
-class Changes:
+class Watch:
     """Lets tasks wait for any condition on shared state. Whoever changes that state calls `notify`."""
 
     def __init__(self) -> None:
@@ -62,9 +62,9 @@ class Hold:
     def __init__(self, seconds: float) -> None:
         self.left = seconds
 
-    async def until(self, changes: Changes, condition: Callable[[], object], at_most: float = math.inf) -> None:
+    async def until(self, watch: Watch, condition: Callable[[], object], at_most: float = math.inf) -> None:
         started, allowed = time.monotonic(), max(0.0, min(self.left, at_most))
-        met = await changes.until(condition, allowed)
+        met = await watch.until(condition, allowed)
         self.left = max(0.0, self.left - (time.monotonic() - started if met else allowed))
 
     async def sleep(self, seconds: float) -> None:
@@ -80,13 +80,13 @@ async def parsing(size: int, function: Callable[..., T], *arguments: object) -> 
     return await asyncio.get_running_loop().run_in_executor(thread, function, *arguments)
 
 
-async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+async def in_thread(function: Callable[..., T], *arguments: object, on: Executor | None = None) -> T:
     """A thread cannot be stopped halfway, so a cancellation takes effect only once it has finished."""
-    task = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
+    outcome = asyncio.get_running_loop().run_in_executor(on, function, *arguments)
     try:
-        return await asyncio.shield(task)
+        return await asyncio.shield(outcome)
     except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
+        await asyncio.gather(outcome, return_exceptions=True)
         raise
 
 

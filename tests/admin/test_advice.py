@@ -2,7 +2,7 @@ import pytest
 
 from cortex_supervisor.admin.advice import advise, service
 from cortex_supervisor.cortex.routes import Feature
-from cortex_supervisor.policy.breaker import State
+from cortex_supervisor.policy.breaker import BreakerState
 from cortex_supervisor.policy.liveness import Sign
 from cortex_supervisor.policy.verdict import CheckResult, Facts, Phase, judge
 
@@ -14,7 +14,7 @@ def document(owned=True, stopping=False, **given):
         "stopping": stopping,
         "incidents": [],
         "cortex": {"state": facts.phase, "owned": owned},
-        "breakers": dict.fromkeys(Feature, State.CLOSED) | dict(facts.breakers),
+        "breakers": dict.fromkeys(Feature, BreakerState.CLOSED) | dict(facts.breakers),
         "archive": {"reads": facts.archive_reads},
         "journal": {"pending": facts.pending},
     }
@@ -31,7 +31,7 @@ def document(owned=True, stopping=False, **given):
         ({"said": Sign.UNHEALTHY}, "Yes", "No", "Read Cortex's log"),
         ({"said": Sign.DEGRADED}, "Possibly", "No", "Wait"),
         ({"probe_failures": 1}, "Yes", "No", "Wait"),
-        ({"breakers": {"memory": State.OPEN}}, "In part", "No", "Wait, or read the log"),
+        ({"breakers": {"memory": BreakerState.OPEN}}, "In part", "No", "Wait, or read the log"),
         ({"journal_error": "disk full"}, "No, it is the journal", "New writes are refused", "Free disk space"),
         ({"damaged_journals": ["x"]}, "No", "Some may be lost", "Look at the damaged journal"),
         ({"lost_snapshots": ["x"]}, "No", "Some may be lost", "Look at the damaged snapshot"),
@@ -63,12 +63,12 @@ def test_each_state_answers_the_owners_three_questions(facts, cause, data, actio
         ({"phase": Phase.STOPPING, "stopping": True}, "events", "held, then empty", "held, then an error"),
         ({"phase": Phase.FAILED}, "p2p", "empty", "skipped"),
         ({"phase": Phase.FAILED}, "other", "an error", "an error"),
-        ({"breakers": {"memory": State.OPEN}}, "memory", "empty", "queued"),
-        ({"breakers": {"memory": State.OPEN}}, "graph", "live", "live"),
-        ({"breakers": {"graph": State.HALF_OPEN}}, "graph", "on trial, or empty", "on trial, or queued"),
+        ({"breakers": {"memory": BreakerState.OPEN}}, "memory", "empty", "queued"),
+        ({"breakers": {"memory": BreakerState.OPEN}}, "graph", "live", "live"),
+        ({"breakers": {"graph": BreakerState.HALF_OPEN}}, "graph", "on trial, or empty", "on trial, or queued"),
         ({"phase": Phase.FAILED, "archive_reads": True}, "memory", "from the archive", "queued"),
         ({"phase": Phase.FAILED, "archive_reads": True}, "p2p", "empty", "skipped"),
-        ({"silent": True, "breakers": {"graph": State.OPEN}}, "memory", "empty", "queued"),
+        ({"silent": True, "breakers": {"graph": BreakerState.OPEN}}, "memory", "empty", "queued"),
         ({"journal_full": True}, "graph", "live", "refused"),
     ],
 )

@@ -5,7 +5,6 @@ import pytest
 
 from tests.admin.browser import open_page
 from tests.support import api
-from tests.support.outage import READS
 
 MARKUP = '<img src=x onerror="document.title=1"><b id=injected>'
 NO_OVERFLOW = "document.documentElement.scrollWidth <= innerWidth"
@@ -14,7 +13,7 @@ NO_OVERFLOW = "document.documentElement.scrollWidth <= innerWidth"
 @pytest.mark.slow
 async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(make_daemon, tmp_path):
     async with open_page(tmp_path / "browser") as page:
-        daemon = make_daemon(supervisor=READS | {"restart": {"maxAttempts": 0}}).start()
+        daemon = make_daemon(supervisor={"restart": {"maxAttempts": 0}}).start()
         home = f"http://127.0.0.1:{daemon.port}/_supervisor"
         await page.emulate(1200, "light")
         await page.call("Page.navigate", url=home)

@@ -10,7 +10,6 @@ from tests.admin.browser import open_page
 from tests.support import api
 from tests.support.binaries import BareCortex
 from tests.support.net import wait_until
-from tests.support.outage import READS
 
 pytestmark = pytest.mark.slow
 
@@ -102,7 +101,7 @@ async def test_the_death_of_an_attached_cortex_says_what_may_be_lost(page, make_
 
 
 async def test_a_frozen_cortex_is_said_to_answer_nothing(page, make_daemon):
-    daemon = make_daemon(supervisor=READS | {"health": {"failures": 1000}}).start()
+    daemon = make_daemon(supervisor={"health": {"failures": 1000}}).start()
     await page.visit(daemon)
     pid = daemon.child_pid
     os.kill(pid, signal.SIGSTOP)

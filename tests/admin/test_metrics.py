@@ -31,7 +31,7 @@ def scrapes(tmp_path_factory):
         assert http.get("/some/path/of/a/client").status == 404
         assert http.get(api.TRIPLES, headers={"Host": "elsewhere.invalid"}).status == 403
         daemon.fault({"path": "/api/v1/memory/recall", "status": 503})
-        assert http.post(api.RECALL, {}).headers[api.FALLBACK] == "empty"
+        assert http.post(api.RECALL, {}).headers[api.FALLBACK] == "archive"
         assert http.post(api.REMEMBER, api.memory("waiting")).status == 202
         return first.body.decode(), http.get("/_supervisor/metrics").body.decode()
     finally:
@@ -55,7 +55,7 @@ def test_the_metrics_count_what_happened(scrapes):
         ("attempts_total", "graph", "answered"): 1,
         ("attempts_total", "memory", "fault"): 3,
         ("retries_total", "memory"): 2,
-        ("fallbacks_total", "memory", "empty"): 1,
+        ("fallbacks_total", "memory", "archive"): 1,
         ("fallbacks_total", "memory", "queued"): 1,
         ("refusals_total", "FORBIDDEN"): 1,
         ("request_duration_seconds_count", "memory"): 2,

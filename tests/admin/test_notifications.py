@@ -7,10 +7,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cortex_supervisor import standin
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.files import write_record
 from cortex_supervisor.settings.load import load
+from tests import standin
 from tests.support import api
 from tests.support.net import wait_until
 

@@ -68,7 +68,7 @@ def test_a_fill_and_a_repair_that_are_cut_short_are_finished(daemon):
     lose_everything(daemon)
     kill_once(lambda archive: archive["state"] == "repairing", "the repair to begin")
     assert api.stored_triples(start(daemon).http) == names
-    assert query(daemon.layout.archive, "SELECT count(*), count(ended) FROM entries") == [(len(names), 0)]
+    assert query(daemon.layout.archive, "SELECT count(*), sum(NOT stores) FROM changes") == [(len(names), 0)]
 
 
 def test_an_archive_that_is_older_damaged_or_missing_is_filled_again_and_undoes_nothing(daemon, tmp_path):

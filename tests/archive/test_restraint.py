@@ -198,7 +198,9 @@ def test_ended_rows_expire_but_not_before_they_have_kept_a_memory_from_coming_ba
     wait_until_archived(daemon)
     kill_both_for_good(daemon)
     with contextlib.closing(sqlite3.connect(daemon.layout.archive)) as archive, archive:
-        archive.execute("UPDATE entries SET began = 0, ended = ended - 31 * 86400 WHERE id = ?", [ids["long gone"]])
+        (first_delete,) = archive.execute("SELECT min(number) FROM changes WHERE NOT stores").fetchone()
+        aged = [("age", 31 * 86_400), ("marks", f"[[0, {first_delete}]]")]
+        archive.executemany("REPLACE INTO facts VALUES (?, ?)", aged)
     assert api.stored_memories(start(daemon).http) == ["kept"]
     left = sorted((ids[name],) for name in ("kept", "just gone"))
     daemon.wait_for(lambda _: query(daemon.layout.archive, "SELECT id FROM entries ORDER BY id") == left, "expiry")

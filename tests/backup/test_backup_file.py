@@ -1,7 +1,6 @@
 """A backup is whole or absent, and one that cannot be trusted is refused."""
 
 import gzip
-import math
 import random
 import shutil
 import sqlite3
@@ -11,8 +10,9 @@ import pytest
 
 from cortex_supervisor import sqlite
 from cortex_supervisor.archive.changes import ending, of_proof, of_triple
-from cortex_supervisor.archive.database import FORMATS, Database
-from cortex_supervisor.archive.proofs import UNKNOWN
+from cortex_supervisor.archive.file import ArchiveFile
+from cortex_supervisor.archive.formats import FORMATS
+from cortex_supervisor.archive.proof_repair import UNKNOWN
 from cortex_supervisor.backup import file, plan
 from cortex_supervisor.backup.records import reading
 from cortex_supervisor.backup.scratch import scratch
@@ -36,10 +36,10 @@ def layout(tmp_path):
 @pytest.fixture
 def archive(layout):
     with closing(sqlite.open_file(layout.archive, FORMATS, layout.set_aside)[0]) as connection:
-        database = Database(connection)
+        database = ArchiveFile(connection)
         with database.transaction():
-            database.apply([of_triple(triple.id(), triple, 1.0, "agent") for triple in TRIPLES])
-            database.note({"filled": list(Store)})
+            database.apply([(1, 1, of_triple(triple.id(), triple, 1.0, "agent")) for triple in TRIPLES])
+            database.note(filled=list(Store))
         yield database
 
 
@@ -66,17 +66,19 @@ def test_it_holds_acknowledged_writes_that_cortex_has_not_saved(archive, layout,
     new = [of_triple(triple.id(), triple, 2.0, "agent") for triple in (Triple("s", "p", "a"), Triple("s", "p", "b"))]
     again = of_triple(TRIPLES[1].id(), TRIPLES[1], 2.0, "agent")
     deletes = [ending("triples", each, 3.0, "agent") for each in (TRIPLES[0].id(), new[0].id)]
-    archive.stage([(seq, *change) for seq, change in enumerate([*new, again, *deletes])])
+    archive.apply([(seq, seq, change) for seq, change in enumerate([*new, again, *deletes], 2)])
     file.write(layout, path := tmp_path / "backup.gz", lambda *_: None)
     with file.opened(path, tmp_path) as records:
-        assert sorted(span.id for span in records.present()) == sorted([new[1].id, *map(Triple.id, TRIPLES[1:])])
+        assert sorted(entry.id for entry in records.present()) == sorted([new[1].id, *map(Triple.id, TRIPLES[1:])])
 
 
 def test_restoring_one_counts_the_deletes_that_cannot_be_undone(backup, archive, layout, tmp_path):
     found = Triple("s", "p", "found")
-    archive.apply([of_proof("a" * 64, Kind.PROOF, UNKNOWN, 2.0, None), of_triple(found.id(), found, 2.0, None)])
+    archive.apply_found(
+        2, [of_proof("a" * 64, Kind.PROOF, UNKNOWN, 2.0, None), of_triple(found.id(), found, 2.0, None)]
+    )
     with file.opened(backup, tmp_path) as copy, reading(layout.archive) as held:
-        summary = plan.write(tmp_path / "plan", 1, "restore", plan.towards(copy.as_of(math.inf), held), held, ())
+        summary = plan.write(tmp_path / "plan", 1, "restore", plan.towards(copy.as_of(), held), held, ())
     assert (summary.total, summary.irreversible) == (2, 1)
 
 

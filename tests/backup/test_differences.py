@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from cortex_supervisor.backup.differences import RESTORE, Difference, going_back, undoer_of, undoing
-from cortex_supervisor.backup.spans import Span
+from cortex_supervisor.backup.differences import RESTORE, Cut, Life, Logged, going_back, undoer_of, undoing
+from cortex_supervisor.backup.stored import Stored
 
 UNDOER = undoer_of("bad")
 
@@ -13,22 +13,23 @@ UNDOER = undoer_of("bad")
 class History:
     def __init__(self, store):
         self.store = store
-        self.spans = []
+        self.lives = {}
         self.now = 0
 
     @property
     def live(self):
-        return [span for span in self.spans if span.ended is None]
+        return [life.entry for life in self.lives.values() if life.is_live]
+
+    def change(self, client, name, stores):
+        self.now += 1
+        life = self.lives.setdefault(name, Life(Stored(self.store, name, "", None, ""), []))
+        life.changes.append(Logged(self.now, stores, self.now, client))
 
     def add(self, client):
-        self.now += 1
-        if self.store != "triples" or not self.live:
-            entry_id = "same" if self.store == "triples" else f"twin-{self.now}"
-            self.spans.append(Span(self.store, entry_id, "", None, "", self.now, client))
+        self.change(client, "same" if self.store == "triples" else f"twin-{self.now}", True)
 
-    def delete(self, client, span):
-        self.now += 1
-        self.spans[self.spans.index(span)] = span._replace(ended=self.now, ended_by=client)
+    def delete(self, client, entry):
+        self.change(client, entry.id, False)
 
     def play(self, moves):
         """A move is a client, and None to add or else the place of the entry to delete."""
@@ -40,13 +41,13 @@ class History:
         return self
 
     def restore(self, since, client=None):
-        spans = [span for span in self.spans if max(span.began, span.ended or 0) > since]
-        found = Difference() if not spans else undoing(spans, since, client) if client else going_back(spans, since)
+        lives, cut = [life for life in self.lives.values() if life.changes[-1].number > since], Cut(since + 1)
+        found = undoing(lives, cut, client) if client else going_back(lives, cut)
         name = undoer_of(client) if client else RESTORE
-        for span in found.delete:
-            self.delete(name, span)
-        for _ in found.add:
-            self.add(name)
+        for entry in found.delete:
+            self.delete(name, entry)
+        for entry in found.add:
+            self.change(name, entry.id, True)
         return len(found.add) - len(found.delete)
 
 
@@ -67,7 +68,7 @@ both_kinds = pytest.mark.parametrize("store", ["triples", "memories"])
 def test_with_one_writer_a_restore_gives_what_was_there(store, client):
     for history, since, held in histories(store, ["bad"]):
         history.restore(since, client)
-        assert len(history.live) == held, history.spans
+        assert len(history.live) == held, history.lives
 
 
 @both_kinds
@@ -78,12 +79,12 @@ def test_a_restore_settles_can_be_undone_and_can_be_made_again(store, client):
         damaged_at, damaged = history.now, len(history.live)
         history.restore(since, client)
         restored = len(history.live)
-        assert history.restore(since, client) == 0, history.spans
+        assert history.restore(since, client) == 0, history.lives
         history.restore(damaged_at, undoer)
-        assert len(history.live) == damaged, history.spans
-        assert history.restore(damaged_at, undoer) == 0, history.spans
+        assert len(history.live) == damaged, history.lives
+        assert history.restore(damaged_at, undoer) == 0, history.lives
         history.restore(since, client)
-        assert len(history.live) == restored, history.spans
+        assert len(history.live) == restored, history.lives
 
 
 @both_kinds
@@ -99,6 +100,8 @@ def test_undoing_a_client_that_did_nothing_changes_nothing(store):
         ("triples", 0, [("good", None), ("bad", 0)], 1),
         ("triples", 1, [("good", 0), ("bad", None)], 0),
         ("triples", 0, [("bad", None), ("good", 0), ("good", None)], 1),
+        ("triples", 0, [("bad", None), ("good", None)], 1),
+        ("triples", 0, [("good", None), ("bad", None)], 1),
         ("memories", 3, [("bad", 0), ("bad", 0), ("good", 0)], 2),
         ("memories", 1, [("bad", 0), ("good", None)], 2),
         ("memories", 1, [("bad", None), ("good", None)], 2),

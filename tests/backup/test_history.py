@@ -1,4 +1,3 @@
-import math
 import time
 
 import pytest
@@ -53,15 +52,15 @@ def test_protected_values_are_hidden_and_no_text_acts_on_the_terminal(daemon, co
 def test_a_reader_that_pauses_holds_nothing_up_and_is_not_shown_what_is_erased(daemon, command):
     client = Client(daemon.http, "agent")
     oldest = client.create("oldest")
-    create_many(daemon.http, "many", 450)
+    create_many(daemon.http, "many", 650)
     client.delete(oldest)
     wait_until_archived(daemon)
     with reading(daemon.layout.archive) as records:
-        events = records.events(0, math.inf, None, None)
-        assert next(events.newest_first).action == "deleted"
+        events = records.events()
+        assert next(events).action == "deleted"
         command("history", "purge", "--yes")
-        ids = [event.span.id for event in events.newest_first]
-    assert len(ids) == 450 and oldest not in ids
+        ids = [event.entry.id for event in events]
+    assert len(ids) == 650 and oldest not in ids
 
 
 def test_purge_asks_first_and_then_leaves_no_trace_in_our_databases(daemon, command, history):
@@ -99,5 +98,5 @@ def test_with_no_daemon_it_goes_through_the_pager_on_a_terminal(daemon):
     daemon.stop()
     daemon.env |= {"PAGER": "sed s/^/paged:/", "TERM": "xterm"}
     code, shown = on_a_terminal(daemon, "history")
-    assert code == 0 and "Sorting..." in shown and f"paged:{time.strftime('%Y')}" in shown
+    assert code == 0 and "Searching..." in shown and f"paged:{time.strftime('%Y')}" in shown
     assert succeed(daemon, "history").startswith("TIME")

@@ -21,12 +21,12 @@ MEMORY = '{"entry_type": "note", "data": "same"}\n'
 
 def read(content):
     stream = io.BufferedReader(io.BytesIO(content if isinstance(content, bytes) else content.encode()))
-    with gathered(read_items(stream)) as spans:
-        return [span for _, span in spans]
+    with gathered(read_items(stream)) as entries:
+        return [entry for _, entry in entries]
 
 
 def ids(content):
-    return {span.id for span in read(content)}
+    return {entry.id for entry in read(content)}
 
 
 SAVED = {
@@ -56,10 +56,10 @@ def test_every_form_gives_the_same_triples(form):
 def test_odd_names_and_values_keep_their_ids_through_a_listing_and_then_an_export():
     triples = [Triple(name, name, {"node": name}) for name in ODD_NAMES]
     triples += [Triple("s", "p", value) for value in EVERY_KIND_OF_VALUE if value != 2**64]
-    spans = read(json.dumps({"triples": [triple.echo("") for triple in triples]}))
-    lines = list(map(line_of, spans))
+    entries = read(json.dumps({"triples": [triple.echo("") for triple in triples]}))
+    lines = list(map(line_of, entries))
     assert all(line.isprintable() for line in lines)
-    assert {span.id for span in spans} == ids("\n".join(lines)) == {triple.id() for triple in triples}
+    assert {entry.id for entry in entries} == ids("\n".join(lines)) == {triple.id() for triple in triples}
 
 
 def test_a_listing_longer_than_the_buffer_is_read_whole(monkeypatch):

@@ -1,5 +1,6 @@
 """Reads all that the clients could have put into Cortex."""
 
+import json
 from http.client import HTTPException
 from typing import NamedTuple
 
@@ -26,6 +27,21 @@ def read_contents(http):
         *(Listed("memory", each["data"], each["id"]) for each in memories),
         *(Listed("proof", each["metadata"]["submitter"], each["id"]) for each in proofs["proofs"]),
     ]
+
+
+def read_history(lines):
+    """A store, a name and whether it was a store, for each line of `history --json`."""
+    events = [json.loads(line) for line in lines.splitlines()]
+    numbers = [event["change"] for event in events]
+    assert numbers == sorted(numbers, reverse=True), "the history is out of order"
+    for event in events:
+        match event:
+            case {"predicate": "test:is", "object": name}:
+                yield "triple", name, event["action"] == "stored"
+            case {"predicate": "test:event:type", "subject": subject}:
+                yield "event", subject.removeprefix("test:event:"), event["action"] == "stored"
+            case {"kind": "memory", "data": name} | {"kind": "proof", "metadata": {"submitter": name}}:
+                yield event["kind"], name, event["action"] == "stored"
 
 
 def _insist(read):

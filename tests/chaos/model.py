@@ -17,6 +17,7 @@ class Wrong(StrEnum):
     LOST = "lost"
     DOUBLED = "doubled"
     RESURRECTED = "resurrected"
+    MISTOLD = "wrong in the history"
     UNACCEPTED = "stored though refused"
 
 
@@ -61,6 +62,13 @@ class Entry:
         latest = max(settled, default=-math.inf)
         possible = {write.creates for write in writes if write.ended >= latest}
         return possible if settled else possible | {False}
+
+    def has_surely_changed(self, creates, since):
+        """Whether it was stored, or deleted, at least once, if it was first written after `since`."""
+        stores = [write for write in self.writes if write.acknowledged and write.creates]
+        if not stores or self.writes[0].sent < since:
+            return False
+        return creates or any(w.acknowledged and not w.creates and w.sent > stores[0].ended for w in self.writes)
 
     @property
     def was_deleted(self):
@@ -129,6 +137,23 @@ class Model:
                 wrong = Wrong.DOUBLED if most else Wrong.UNACCEPTED
             seen = f"{where} listed {held[key]}, not {least if least == most else f'{least} to {most}'}"
             self._find(wrong, *key, max(least - held[key], held[key] - most), at, seen)
+
+    def check_history(self, told, *, whole_since, at):
+        """`told` has a store, a name and whether it was a store, for each line of `history`.
+
+        The history may lack writes from before `whole_since`, when the archive was last filled again.
+        """
+        lines = Counter(told)
+        net = Counter({key: lines[*key, True] - lines[*key, False] for key in {line[:2] for line in lines}})
+        self.check(net.elements(), "the history", at=at)
+        for key, entries in self.entries.items():
+            for creates in (True, False):
+                writes = [write for entry in entries for write in entry.writes if write.creates is creates]
+                most = sum(write.outcome is not Outcome.REFUSED for write in writes)
+                least = sum(entry.has_surely_changed(creates, whole_since) for entry in entries)
+                if not least <= (count := lines[*key, creates]) <= most:
+                    seen = f"it was {'stored' if creates else 'deleted'} {count} times there, not {least} to {most}"
+                    self._find(Wrong.MISTOLD, *key, 1, at, seen)
 
     def _find(self, wrong, store, name, copies, at, seen):
         self._findings.setdefault((wrong, store, name), Finding(wrong, store, name, copies, at, seen))

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from tests.chaos.clients import Load
-from tests.chaos.contents import read_contents
+from tests.chaos.contents import read_contents, read_history
 from tests.chaos.model import Model
 from tests.chaos.targets import PATIENCE, VERSION
 from tests.support.binaries import BareCortex, real_cortex
@@ -28,6 +28,7 @@ class Run:
         self.model = Model()
         self.strikes = []
         self.comparisons = 0
+        self._refills, self._history_since = 0, 0.0
         self.started = time.monotonic()
         self._load = Load(seed, target.http, self.model)
 
@@ -44,6 +45,7 @@ class Run:
                     self._strike(random.Random(f"{self.seed} fault {len(self.strikes)}"))
                 target.wait_until_serving()
             target.settle()
+            self._compare_history()
             self._load.delete_strays(self._compare(target.http, f"the check after fault {len(self.strikes)}"))
             elapsed, findings = time.monotonic() - self.started, len(self.model.findings) + len(target.problems)
             print(f"{elapsed:5.0f} s: {len(self.strikes)} faults, {findings} findings", flush=True)
@@ -87,3 +89,11 @@ class Run:
         self.model.check([(each.store, each.name) for each in contents], where, at=time.monotonic())
         self.comparisons += 1
         return contents
+
+    def _compare_history(self):
+        if (lines := self.target.history()) is None:
+            return
+        refills = sum(count for damage, count in self.target.damages.items() if "archive" in damage)
+        if refills != self._refills:
+            self._refills, self._history_since = refills, time.monotonic()
+        self.model.check_history(read_history(lines), whole_since=self._history_since, at=time.monotonic())

@@ -10,7 +10,7 @@ from types import MappingProxyType
 import psutil
 import pytest
 
-from cortex_supervisor.archive.database import read_facts
+from cortex_supervisor.archive.file import read_facts
 from tests.chaos.targets import PATIENCE, Supervised
 from tests.support import damage
 from tests.support.disk import Disk

@@ -26,7 +26,6 @@ _CORTEX_ARGUMENTS = ("--flush-interval", "1")
 _CORTEX = {"resilience": {"timeoutMs": 700, "circuitResetMs": 200}}
 _SUPERVISOR = {
     "holdMs": 150,
-    "archive": {"reads": True},
     "extraArgs": _CORTEX_ARGUMENTS,
     "restart": {"maxAttempts": 1_000_000, "backoffMs": 5, "stableMs": 100},
     "health": {"intervalMs": 100, "timeoutMs": 500, "failures": 3, "startTimeoutMs": 2500},
@@ -118,6 +117,12 @@ class Supervised:
             if write["state"] == "rejected" and write["id"] not in self._rejected:
                 self._rejected.add(write["id"])
                 self.problems.append(f"an acknowledged write was rejected: {write}")
+
+    def history(self):
+        self._daemon.wait_for(lambda status: status["archive"]["state"] == "ready", "a filled archive", PATIENCE)
+        shown = self._daemon.run("history", "--json", timeout=600)
+        assert shown.returncode == 0, shown.stderr
+        return shown.stdout
 
     @property
     def rejected(self):

@@ -120,3 +120,15 @@ def test_a_refusal_is_not_judged_by_a_write_that_was_answered_while_it_waited():
     history.model.observe(entry, history.finish(delete, 404), present=False)
     assert delete.outcome is Outcome.REFUSED
     assert history.found() == {}
+
+
+@pytest.mark.parametrize(
+    ("told", "is_wrong"), [([True, False], False), ([], True), ([True], True), ([True, False, True, False], True)]
+)
+def test_the_history_must_tell_each_change_once(told, is_wrong):
+    model = Model()
+    entry = model.entry("triple", "a")
+    for at, creates in ((1, True), (3, False)):
+        model.end(model.begin("write", [entry], creates=creates, at=at), Outcome.ACKNOWLEDGED, at=at + 1)
+    model.check_history([("triple", "a", each) for each in told], whole_since=0, at=9)
+    assert bool(model.findings) == is_wrong

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from cortex_supervisor.cli import cli
+from cortex_supervisor.files import identity
 from cortex_supervisor.launch import units
 from cortex_supervisor.layout import Layout
 from tests.cli.scripted import ScriptedDaemon
@@ -43,6 +44,7 @@ def default_layout(own_home):
 def scripted(default_layout):
     with ScriptedDaemon() as server:
         threading.Thread(target=server.serve_forever, args=[0.005]).start()
+        server.contact |= {"folder": identity(default_layout.data), "settings": {}}
         default_layout.contact.write_text(json.dumps(server.contact))
         yield server
         server.released.set()

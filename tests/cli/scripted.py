@@ -58,7 +58,11 @@ def _healthy(url):
         "ready": True,
         "stopping": False,
         "uptimeSeconds": 7300,
+        "dialect": "cortex",
+        "archive": {"state": "ready", "triples": 2, "memories": 1, "proofs": 0, "bytes": 0, "reads": True},
+        "backup": None,
         "cortex": {
+            "warning": None,
             "state": "running",
             "owned": True,
             "pid": 4107,

@@ -12,8 +12,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 import cortex_supervisor
-from cortex_supervisor import client, standin
+from cortex_supervisor import client
 from cortex_supervisor.update.fetch import asset_name
+from tests import standin
 from tests.support.daemon import COMMAND
 from tests.support.net import free_port, wait_until
 
@@ -159,7 +160,7 @@ def test_update_installs_with_no_daemon_and_replaces_under_one(command, invoke, 
     assert not list(project.layout.scratch.glob("*"))
 
     def child_and_backups():
-        return cortex_supervisor.status(project.config)["cortex"]["pid"], set(project.layout.backups.iterdir())
+        return cortex_supervisor.status(project.config)["cortex"]["pid"], set(project.layout.rollback_copies.iterdir())
 
     before = child_and_backups()
     assert command("update", "--latest").stdout == "Cortex 0.9.2 is the latest release, and is already installed.\n"

@@ -38,12 +38,6 @@ def test_ensure_says_that_the_daemon_runs_with_other_settings_until_they_are_app
     assert "these are wrong" in note()
 
 
-def test_a_daemon_of_the_first_release_is_compared_by_its_port(invoke, scripted):
-    result = invoke("ensure", env={"CORTEX_SUPERVISOR_CORTEX__PORT": str(free_port())})
-    assert "other settings: cortex.port" in result.stderr
-    assert invoke("ensure", env={"CORTEX_SUPERVISOR_CORTEX__PORT": str(scripted.server_port)}).stderr == ""
-
-
 def test_stop_says_how_many_writes_wait_and_where(invoke, make_daemon):
     daemon = make_daemon(False).start("absent")
     assert [daemon.http.post(TRIPLES, triple(name)).status for name in "ab"] == [202, 202]
@@ -69,5 +63,5 @@ def test_writes_that_the_stop_itself_delivers_are_not_said_to_wait(invoke, make_
 
 def test_dir_shows_the_public_names_and_no_others():
     names = [name for name in dir(cortex_supervisor) if not name.startswith("_")]
-    assert names == ["NotRunning", "Status", "SupervisorError", "ensure", "status", "stop"]
+    assert names == ["NotRunning", "Status", "Stopped", "SupervisorError", "ensure", "status", "stop"]
     assert all(callable(getattr(cortex_supervisor, name)) for name in names)

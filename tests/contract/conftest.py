@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from cortex_supervisor.standin import install
+from tests.standin import install
 from tests.support.binaries import BareCortex, real_cortex
 
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cortex_supervisor.standin import install
 from tests.contract.samples import TRIPLE
+from tests.standin import install
 from tests.support.binaries import BareCortex
 from tests.support.net import Http, wait_until
 

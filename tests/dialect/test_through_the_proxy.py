@@ -3,9 +3,9 @@ import pytest
 from tests.support import api
 from tests.support.api import EVENTS, HEALTH, REMEMBER, TRIPLES, memory
 from tests.support.net import wait_until
-from tests.support.outage import READS, kind, queued, take_away
+from tests.support.outage import kind, queued, take_away
 
-MAYROS = READS | {"dialect": "mayros"}
+MAYROS = {"dialect": "mayros"}
 LINK = {"subject": "a", "predicate": "p", "object": {"node": "b"}}
 TRACE = {"subject": "mayros:event:1", "type": "call", "agentId": "ann", "timestamp": "t", "fields": {"x": "<y>"}}
 

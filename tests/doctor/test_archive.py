@@ -2,7 +2,8 @@ from contextlib import closing
 
 from cortex_supervisor import doctor, sqlite
 from cortex_supervisor.archive.changes import of_triple
-from cortex_supervisor.archive.database import FORMATS, Database
+from cortex_supervisor.archive.file import ArchiveFile
+from cortex_supervisor.archive.formats import FORMATS
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import Triple
 
@@ -11,9 +12,9 @@ def test_with_no_daemon_the_archive_is_counted_and_shows_up_a_missing_graph(pati
     layout, triple = patient.layout, Triple("s", "p", "o")
     layout.create()
     with closing(sqlite.open_file(layout.archive, FORMATS, layout.set_aside)[0]) as connection:
-        database = Database(connection)
-        database.apply([of_triple(triple.id(), triple, 1.0, "agent")])
-        database.note({"origin": "folder", "filled": list(Store)})
+        database = ArchiveFile(connection)
+        database.apply_found(1, [of_triple(triple.id(), triple, 1.0, "agent")])
+        database.note(origin="folder", filled=list(Store))
     assert "holds 1 triple" in patient.has_only("fault", "graph_missing")
 
     layout.database.mkdir()

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from cortex_supervisor import client
-from cortex_supervisor.files import write_record
+from cortex_supervisor.files import identity, write_record
 from tests.support import api
 from tests.support.binaries import real_cortex
 from tests.support.net import free_port
@@ -91,7 +91,8 @@ def test_a_daemon_that_does_not_answer_is_a_fault(patient, monkeypatch):
     monkeypatch.setattr(client, "find", partial(client.find, timeout=0.05))
     patient.layout.create()
     with socket.create_server(("127.0.0.1", port := free_port())):
-        write_record(patient.layout.contact, {"pid": os.getpid(), "url": f"http://127.0.0.1:{port}", "token": "x"})
+        contact = {"pid": os.getpid(), "url": f"http://127.0.0.1:{port}", "token": "x"}
+        write_record(patient.layout.contact, contact | {"folder": identity(patient.layout.data)})
         assert "frozen" in patient.has_only("fault", "daemon_silent")
 
 

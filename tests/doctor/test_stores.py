@@ -6,7 +6,7 @@ import pytest
 
 from cortex_supervisor import sqlite
 from cortex_supervisor.cortex.snapshot import Snapshot
-from cortex_supervisor.journal.database import FORMATS
+from cortex_supervisor.journal.file import FORMATS
 
 _ROW = "INSERT INTO writes VALUES (NULL, 'triples', 'triple', 'POST', '/', x'', x'', 0, '', NULL, ?, NULL)"
 
@@ -29,7 +29,7 @@ def test_a_snapshot_that_is_cut_short_is_a_fault_whose_mend_depends_on_the_copie
     assert patient.examine() == {}
     layout.snapshot.write_bytes(whole[:20])
     assert "from a backup" in patient.has_only("fault", "snapshot_unreadable")
-    Snapshot({layout.snapshot.name: whole}).write_copy(layout.loaded_snapshot)
+    Snapshot({layout.snapshot.name: whole}).write_copy(layout.snapshot_copy)
     assert "good copy" in patient.has_only("fault", "snapshot_unreadable")
     layout.snapshot.unlink()
     assert "good copy" in patient.has_only("warning", "snapshot_missing")

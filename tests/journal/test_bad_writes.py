@@ -18,7 +18,6 @@ from tests.support.net import wait_until
 from tests.support.outage import (
     bring_back,
     creates_received,
-    kind,
     listed,
     path_of,
     queue_triples,
@@ -136,7 +135,7 @@ def test_triples_pass_any_number_of_events_that_cortex_keeps_failing(make_daemon
     queue_triples(daemon, "behind")
     bring_back(daemon, {"method": "POST", "path": EVENTS, "status": 500})
     wait_for_queue(daemon, pending=len(names), rejected=0)
-    assert kind(daemon.http.get(path_of("behind"))) == (200, "stale")
+    assert daemon.upstream.get(path_of("behind")).status == 200
 
     daemon.fault()
     daemon.control("POST", "queue/retry", {"all": "pending"})

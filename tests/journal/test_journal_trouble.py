@@ -9,9 +9,9 @@ from contextlib import closing
 
 import pytest
 
-from cortex_supervisor import standin
-from cortex_supervisor.journal.database import FORMATS
+from cortex_supervisor.journal.file import FORMATS
 from cortex_supervisor.settings.models import Journal
+from tests import standin
 from tests.support.api import REMEMBER, TRIPLES, memory, stored_memories, stored_triples, triple
 from tests.support.outage import kind, listed, queue_triples, reasons_in, wait_for_queue, wait_for_verdict
 

@@ -20,6 +20,7 @@ from tests.support.net import wait_until
 from tests.support.outage import (
     BATCH,
     FORGET,
+    NO_ARCHIVE_READS,
     bring_back,
     creates_received,
     kind,
@@ -79,7 +80,7 @@ def test_writes_outlive_a_killed_daemon_and_arrive_in_order_with_ids_that_work(m
 
 
 def test_a_read_waits_for_the_backlog_and_only_an_unprotected_one_may_give_up(make_daemon):
-    daemon = make_daemon(False, cortex=PATIENT, supervisor={"holdMs": 50}).start("absent")
+    daemon = make_daemon(False, cortex=PATIENT, supervisor={"holdMs": 50} | NO_ARCHIVE_READS).start("absent")
     http = daemon.http
     queue_triples(daemon, "first")
     bring_back(daemon, {"bodyContains": "first", "gate": "slow"})

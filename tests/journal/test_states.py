@@ -5,7 +5,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from cortex_supervisor.journal.states import IN_QUEUE, TRANSITIONS, UNACKNOWLEDGED, Event, Ledger, State
+from cortex_supervisor.journal.states import IN_QUEUE, TRANSITIONS, UNACKNOWLEDGED, Ledger, WriteEvent, WriteState
 
 SEQS = range(8)
 
@@ -14,7 +14,7 @@ class Writes(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.ledger = Ledger()
-        self.model = dict.fromkeys(SEQS, State.GONE)
+        self.model = dict.fromkeys(SEQS, WriteState.GONE)
         self.promised = set()
 
     @rule(data=st.data())
@@ -26,12 +26,12 @@ class Writes(RuleBasedStateMachine):
         self.ledger.apply(event, seqs)
         for seq in seqs:
             self.model[seq] = TRANSITIONS[self.model[seq]][event]
-        if event in (Event.QUEUE, Event.DELIVER):
+        if event in (WriteEvent.QUEUE, WriteEvent.DELIVER):
             self.promised.update(seqs)
-        elif event in (Event.SAVE, Event.DROP):
+        elif event in (WriteEvent.SAVE, WriteEvent.DROP):
             self.promised.difference_update(seqs)
 
-    @rule(event=st.sampled_from(Event), seqs=st.sets(st.sampled_from(SEQS), min_size=1))
+    @rule(event=st.sampled_from(WriteEvent), seqs=st.sets(st.sampled_from(SEQS), min_size=1))
     def something_impossible_changes_nothing(self, event, seqs):
         if not all(self.ledger.allows(event, seq) for seq in seqs):
             with pytest.raises(RuntimeError, match="internal error"):
@@ -46,14 +46,14 @@ class Writes(RuleBasedStateMachine):
     def each_write_has_one_state(self):
         assert {seq: self.ledger[seq] for seq in SEQS} == self.model
         assert list(self.ledger.queue) == [seq for seq in SEQS if self.model[seq] in IN_QUEUE]
-        for state in set(State) - {State.GONE}:
+        for state in set(WriteState) - {WriteState.GONE}:
             members = [seq for seq in SEQS if self.model[seq] is state]
             assert self.ledger.count(state) == len(members)
-            assert state is State.QUEUED or self.ledger.having(state) == members
+            assert state is WriteState.QUEUED or self.ledger.having(state) == members
 
     @invariant()
     def an_acknowledged_write_keeps_its_row_until_it_is_saved_or_dropped(self):
-        assert not [seq for seq in self.promised if self.ledger[seq] in (State.GONE, *UNACKNOWLEDGED)]
+        assert not [seq for seq in self.promised if self.ledger[seq] in (WriteState.GONE, *UNACKNOWLEDGED)]
 
     @invariant()
     def troubles_end_with_the_wait(self):
@@ -65,7 +65,7 @@ TestWrites.settings = settings(max_examples=40, stateful_step_count=40)
 
 
 def test_nothing_is_sent_or_acknowledged_before_it_is_on_disk():
-    assert TRANSITIONS[State.ARRIVED].keys() == {Event.STORE, Event.DROP}
+    assert TRANSITIONS[WriteState.ARRIVED].keys() == {WriteEvent.STORE, WriteEvent.DROP}
 
 
 def test_a_page_leaves_a_long_queue_in_one_splice():
@@ -77,7 +77,7 @@ def test_a_page_leaves_a_long_queue_in_one_splice():
             super().__setitem__(*arguments)
 
     ledger = Ledger()
-    ledger.restore(State.QUEUED, range(20_000))
+    ledger.apply(WriteEvent.SUBMIT, range(20_000))
     ledger._queue = Counting("q", ledger.queue)
-    ledger.apply(Event.DELIVER, range(4000))
+    ledger.apply(WriteEvent.DELIVER, range(4000))
     assert (ledger.queue.splices, ledger.queue[0], len(ledger.queue)) == (1, 4000, 16_000)

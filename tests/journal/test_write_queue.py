@@ -8,6 +8,7 @@ from structlog.testing import capture_logs
 
 from cortex_supervisor.cortex.messages import JSON_HEADER, Request
 from cortex_supervisor.cortex.routes import lookup
+from cortex_supervisor.folder import FolderWatcher
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
@@ -24,14 +25,14 @@ async def opened(folder):
     layout, current, view = Layout(folder), Current(Settings(), folder), View(lambda: 0.0)
     layout.create()
     incidents = Incidents(layout.incidents)
-    breakers = Breakers(current.settings.cortex.resilience, incidents, view.changes)
-    journal = Journal(layout, current, view, breakers, incidents)
-    running = asyncio.create_task(journal.database.run())
+    breakers = Breakers(current.settings.cortex.resilience, incidents, view.watch)
+    journal = Journal(layout, FolderWatcher(layout), current, view, breakers, incidents)
+    running = asyncio.create_task(journal.file.run())
     try:
         yield journal
     finally:
         await cancel(running)
-        journal.database.close()
+        journal.file.close()
 
 
 async def enqueue(journal, name):
@@ -54,7 +55,7 @@ async def test_an_id_is_never_given_again_though_the_journal_was_empty_at_a_rest
 async def test_a_queued_write_that_has_no_row_is_dropped_with_a_log_line(tmp_path):
     async with opened(tmp_path) as journal:
         seq = await enqueue(journal, "a")
-        journal.database.remove([seq])
+        journal.file.remove([seq])
         with capture_logs() as entries:
             assert await journal.triples.load([seq]) == []
         assert ([entry["writes"] for entry in entries], journal.pending) == ([[seq]], 0)

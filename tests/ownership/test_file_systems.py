@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from cortex_supervisor import standin
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.lock import Lock, sole_supervisor
+from tests import standin
 from tests.support.api import stored_memories, stored_triples
 from tests.support.binaries import real_cortex
 from tests.support.net import wait_until

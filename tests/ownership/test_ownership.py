@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from cortex_supervisor import standin
+from tests import standin
 from tests.support.api import STRICT, TRIPLES, stored_triples, triple
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.net import Http, wait_until

@@ -1,7 +1,7 @@
 import pytest
 
 from cortex_supervisor.policy.alarm import Alarm
-from cortex_supervisor.policy.breaker import State
+from cortex_supervisor.policy.breaker import BreakerState
 from cortex_supervisor.policy.liveness import Sign
 from cortex_supervisor.policy.verdict import CheckResult, Facts, Phase, judge
 
@@ -90,7 +90,7 @@ def failing(*names):
 @pytest.mark.parametrize(
     ("standing", "then"),
     [
-        ({"breakers": {"p2p": State.HALF_OPEN}, "pending": 1}, {"phase": Phase.ABSENT}),
+        ({"breakers": {"p2p": BreakerState.HALF_OPEN}, "pending": 1}, {"phase": Phase.ABSENT}),
         ({"said": Sign.DEGRADED}, {"phase": Phase.ABSENT}),
         (failing("disk"), failing("disk", "embeddings")),
     ],
@@ -109,7 +109,9 @@ def test_an_outage_that_leaves_a_trouble_behind_ends_in_one_message_with_its_fig
     ]
 
 
-@pytest.mark.parametrize("trouble", [FAILED, {"breakers": {"memory": State.OPEN}}, {"journal_error": "disk full"}])
+@pytest.mark.parametrize(
+    "trouble", [FAILED, {"breakers": {"memory": BreakerState.OPEN}}, {"journal_error": "disk full"}]
+)
 def test_a_short_relapse_does_not_replace_the_figures_of_what_was_told(alarm, live, trouble):
     live((trouble, 60))
     alarm.recovered("Recovered after 60 s.", noticed=True)

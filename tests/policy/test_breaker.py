@@ -3,7 +3,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from cortex_supervisor.policy.breaker import Breaker, State
+from cortex_supervisor.policy.breaker import Breaker, BreakerState
 from tests.support.clock import FakeClock
 
 
@@ -18,7 +18,7 @@ def half_open(clock, **options):
     breaker = Breaker(clock, **options)
     attempt(breaker, *[False] * 5)
     clock.advance(30)
-    assert breaker.state is State.HALF_OPEN
+    assert breaker.state is BreakerState.HALF_OPEN
     return breaker
 
 
@@ -26,18 +26,18 @@ def half_open(clock, **options):
 def test_it_opens_on_the_failure_that_reaches_the_threshold(clock, options, threshold):
     changes = []
     breaker = Breaker(clock, on_change=changes.append, **options)
-    assert (breaker.state, breaker.failures) == (State.CLOSED, 0)
+    assert (breaker.state, breaker.failures) == (BreakerState.CLOSED, 0)
     attempt(breaker, *[False] * (threshold - 1))
-    assert (breaker.state, changes) == (State.CLOSED, [])
+    assert (breaker.state, changes) == (BreakerState.CLOSED, [])
     attempt(breaker, False)
-    assert (breaker.state, breaker.admit(), changes) == (State.OPEN, None, [State.OPEN])
+    assert (breaker.state, breaker.admit(), changes) == (BreakerState.OPEN, None, [BreakerState.OPEN])
 
 
 def test_a_success_clears_earlier_failures_and_announces_nothing(clock):
     changes = []
     breaker = Breaker(clock, on_change=changes.append)
     attempt(breaker, *[False] * 4, True, *[False] * 4)
-    assert (breaker.state, breaker.failures, changes) == (State.CLOSED, 4, [])
+    assert (breaker.state, breaker.failures, changes) == (BreakerState.CLOSED, 4, [])
 
 
 @pytest.mark.parametrize(("options", "seconds"), [({}, 30), ({"reset_seconds": 0.25}, 0.25)])
@@ -48,7 +48,7 @@ def test_it_is_half_open_once_the_reset_time_has_passed(clock, options, seconds)
     assert (breaker.admit(), breaker.seconds_until_trial) == (None, 0.125)
     clock.advance(0.125)
     assert breaker.admit() is not None
-    assert (breaker.state, breaker.seconds_until_trial) == (State.HALF_OPEN, 0)
+    assert (breaker.state, breaker.seconds_until_trial) == (BreakerState.HALF_OPEN, 0)
 
 
 @pytest.mark.parametrize(("options", "needed"), [({}, 2), ({"successes_to_close": 1}, 1)])
@@ -56,22 +56,22 @@ def test_enough_successes_close_it_and_each_change_is_announced_once(clock, opti
     changes = []
     breaker = half_open(clock, on_change=changes.append, **options)
     attempt(breaker, *[True] * (needed - 1))
-    assert breaker.state is State.HALF_OPEN
+    assert breaker.state is BreakerState.HALF_OPEN
     attempt(breaker, True)
-    assert (breaker.state, breaker.failures) == (State.CLOSED, 0)
+    assert (breaker.state, breaker.failures) == (BreakerState.CLOSED, 0)
     attempt(breaker, True)
-    assert changes == [State.OPEN, State.HALF_OPEN, State.CLOSED]
+    assert changes == [BreakerState.OPEN, BreakerState.HALF_OPEN, BreakerState.CLOSED]
 
 
 def test_a_failed_trial_reopens_it_and_every_success_is_needed_again(clock):
     breaker = half_open(clock, successes_to_close=3)
     attempt(breaker, True, True, False)
-    assert (breaker.state, breaker.seconds_until_trial) == (State.OPEN, 30)
+    assert (breaker.state, breaker.seconds_until_trial) == (BreakerState.OPEN, 30)
     clock.advance(30)
     attempt(breaker, True, True)
-    assert breaker.state is State.HALF_OPEN
+    assert breaker.state is BreakerState.HALF_OPEN
     attempt(breaker, True)
-    assert breaker.state is State.CLOSED
+    assert breaker.state is BreakerState.CLOSED
 
 
 def test_two_of_fifty_callers_pass_and_a_trial_that_says_nothing_frees_its_place(clock):
@@ -80,7 +80,7 @@ def test_two_of_fifty_callers_pass_and_a_trial_that_says_nothing_frees_its_place
     assert len(permits) == 2
     breaker.report(permits[0], None)
     assert breaker.admit() is not None
-    assert (breaker.admit(), breaker.state) == (None, State.HALF_OPEN)
+    assert (breaker.admit(), breaker.state) == (None, BreakerState.HALF_OPEN)
 
 
 @pytest.mark.parametrize("outcome", [True, False])
@@ -91,14 +91,14 @@ def test_a_result_from_before_the_trip_changes_nothing(clock, outcome):
     clock.advance(30)
     attempt(breaker, True)
     breaker.report(early, outcome)
-    assert breaker.state is State.HALF_OPEN
+    assert breaker.state is BreakerState.HALF_OPEN
 
 
 def test_a_reset_closes_it_and_zeroes_the_count(clock):
     breaker = Breaker(clock)
     attempt(breaker, *[False] * 5)
     breaker.reset()
-    assert (breaker.state, breaker.failures) == (State.CLOSED, 0)
+    assert (breaker.state, breaker.failures) == (BreakerState.CLOSED, 0)
 
 
 class BreakerAgainstItsHistory(RuleBasedStateMachine):
@@ -109,7 +109,7 @@ class BreakerAgainstItsHistory(RuleBasedStateMachine):
         self.clock, self.threshold = FakeClock(), threshold
         self.breaker = Breaker(self.clock, threshold=threshold)
         self.under_way = []
-        self.expect(State.CLOSED)
+        self.expect(BreakerState.CLOSED)
 
     def expect(self, state):
         self.state, self.since, self.results, self.current = state, self.clock(), [], set()
@@ -117,7 +117,7 @@ class BreakerAgainstItsHistory(RuleBasedStateMachine):
     @rule()
     def admit(self):
         permit = self.breaker.admit()
-        allowed = self.state is State.CLOSED or (self.state is State.HALF_OPEN and len(self.current) < 2)
+        allowed = self.state is BreakerState.CLOSED or (self.state is BreakerState.HALF_OPEN and len(self.current) < 2)
         assert (permit is not None) == allowed
         if allowed:
             self.current.add(name := object())
@@ -132,24 +132,24 @@ class BreakerAgainstItsHistory(RuleBasedStateMachine):
             return
         self.current.remove(name)
         self.results += [] if success is None else [success]
-        failures_to_open = 1 if self.state is State.HALF_OPEN else self.threshold
+        failures_to_open = 1 if self.state is BreakerState.HALF_OPEN else self.threshold
         if self.results[-failures_to_open:] == [False] * failures_to_open:
-            self.expect(State.OPEN)
-        elif self.state is State.HALF_OPEN and self.results == [True, True]:
-            self.expect(State.CLOSED)
+            self.expect(BreakerState.OPEN)
+        elif self.state is BreakerState.HALF_OPEN and self.results == [True, True]:
+            self.expect(BreakerState.CLOSED)
 
-    @precondition(lambda self: self.state is not State.CLOSED)
+    @precondition(lambda self: self.state is not BreakerState.CLOSED)
     @rule(seconds=st.sampled_from([1, 29, 30]))
     def wait(self, seconds):
         self.clock.advance(seconds)
-        if self.state is State.OPEN and self.clock() - self.since >= 30:
-            self.expect(State.HALF_OPEN)
+        if self.state is BreakerState.OPEN and self.clock() - self.since >= 30:
+            self.expect(BreakerState.HALF_OPEN)
 
     @precondition(lambda self: len(self.under_way) > 1)
     @rule()
     def reset(self):
         self.breaker.reset()
-        self.expect(State.CLOSED)
+        self.expect(BreakerState.CLOSED)
 
     @invariant()
     def agrees(self):

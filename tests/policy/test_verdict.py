@@ -1,6 +1,6 @@
 import pytest
 
-from cortex_supervisor.policy.breaker import State
+from cortex_supervisor.policy.breaker import BreakerState
 from cortex_supervisor.policy.liveness import Sign
 from cortex_supervisor.policy.verdict import CheckResult, Facts, Phase, judge
 
@@ -13,7 +13,7 @@ DEGRADED = [
     ("cortex_updating", {"phase": Phase.UPDATING}),
     ("cortex_absent", {"phase": Phase.ABSENT}),
     ("spare_port", {"spare_port": 19093}),
-    ("breaker_open", {"breakers": {"graph": State.OPEN}}),
+    ("breaker_open", {"breakers": {"graph": BreakerState.OPEN}}),
     ("check_failing", {"checks": [CheckResult("embeddings", False, False, "refused")]}),
     ("writes_pending", {"pending": 1}),
     ("writes_rejected", {"rejected": 1}),
@@ -36,7 +36,7 @@ UNHEALTHY = [
 
 def test_with_nothing_wrong_it_is_healthy():
     checks = [CheckResult("disk", True, True), CheckResult("not yet run", False)]
-    assert judge(Facts(said=Sign.HEALTHY, breakers={"graph": State.CLOSED}, checks=checks)) == ("healthy", [])
+    assert judge(Facts(said=Sign.HEALTHY, breakers={"graph": BreakerState.CLOSED}, checks=checks)) == ("healthy", [])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.support.api import STRICT, TRIPLES, triple
 from tests.support.archive import wait_until_archived
 from tests.support.binaries import real_cortex
 from tests.support.net import wait_until
-from tests.support.outage import BATCH, READS, kind, queued, take_away
+from tests.support.outage import BATCH, NO_ARCHIVE_READS, kind, queued, take_away
 
 MIB = 1024**2
 
@@ -20,7 +20,9 @@ MIB = 1024**2
 @pytest.mark.slow
 def test_scans_take_turns_while_cheap_requests_pass_and_queued_batches_go_as_one(make_daemon, clients):
     never_probed = {"holdMs": 100, "health": {"intervalMs": 600_000}}  # So the graph's size is all it can go by.
-    daemon = make_daemon(cortex={"resilience": {"timeoutMs": 60_000}}, supervisor=never_probed).start()
+    daemon = make_daemon(
+        cortex={"resilience": {"timeoutMs": 60_000}}, supervisor=never_probed | NO_ARCHIVE_READS
+    ).start()
     daemon.wait_until_delivered()
     for tag in range(3):
         rows = [triple(f"{tag}-{number}") for number in range(10_000)]
@@ -59,7 +61,7 @@ def test_slow_readers_of_large_answers_take_bounded_memory_and_give_it_back(make
         assert daemon.http.post(BATCH, {"triples": rows}).status < 300
     wait_until_archived(daemon)
     if source == "the archive":
-        daemon.configure(supervisor=READS)
+        daemon.configure()
         daemon.control("POST", "reload")
         take_away(daemon)
     process = psutil.Process(daemon.process.pid)

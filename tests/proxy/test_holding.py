@@ -11,7 +11,7 @@ def test_a_request_waits_for_a_restart_but_no_longer_than_hold_ms(daemon, name, 
     daemon.fault({"path": FLUSH, "gate": "flush"})
     restarting = clients.submit(daemon.restart)
     daemon.wait_for_state("stopping")
-    with send(daemon, head(f"GET {TRIPLES}?subject={name}")) as patient:
+    with send(daemon, head(f"GET {TRIPLES}?subject={name}", f"{FALLBACK}: off")) as patient:
         daemon.tune(holdMs=15_000)  # By its end, the daemon has read that request.
         daemon.tune(holdMs=200)
         started = time.monotonic()

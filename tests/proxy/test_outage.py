@@ -9,7 +9,7 @@ from tests.support import api
 from tests.support.api import FALLBACK, FLUSH, HEALTH, RECALL, REMEMBER, STRICT, TRIPLES, memory, triple
 from tests.support.archive import wait_until_archived
 from tests.support.net import Http, wait_until
-from tests.support.outage import FORGET, READS, frozen, kind, path_of, queued, take_away
+from tests.support.outage import FORGET, frozen, kind, path_of, queued, take_away
 from tests.support.recovery import create, remember
 
 LISTING = f"{TRIPLES}?predicate=test:is"
@@ -20,7 +20,7 @@ FOR_EVER = 3_600_000
 @pytest.fixture
 def start(make_daemon):
     def start(resilience=None, **supervisor):
-        daemon = make_daemon(cortex={"resilience": resilience or {}}, supervisor=READS | supervisor).start()
+        daemon = make_daemon(cortex={"resilience": resilience or {}}, supervisor=supervisor).start()
         daemon.wait_for(lambda status: status["archive"]["state"] == "ready")
         daemon.wait_until_delivered()
         return daemon
@@ -99,7 +99,7 @@ def test_a_recall_reads_large_memories_a_few_at_a_time(start):
 
 
 def test_an_archive_that_has_never_seen_cortex_answers_nothing(make_daemon):
-    daemon = make_daemon(False, supervisor=READS).start("absent")
+    daemon = make_daemon(False).start("absent")
     queued(daemon.http.post(TRIPLES, triple("a")))
     assert listed(daemon.http) == ("empty", [])
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.api import EVENTS, FALLBACK, RECALL, REMEMBER, STRICT, TRIPLES
 from tests.support.binaries import real_cortex
-from tests.support.outage import BATCH, FORGET, READS, take_away
+from tests.support.outage import BATCH, FORGET, take_away
 
 pytestmark = pytest.mark.slow
 
@@ -141,7 +141,7 @@ def compare(ours, theirs, everything, order):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_archive_says_what_cortex_would_say(make_daemon, seed):
-    daemon = make_daemon(real_cortex(), supervisor=READS).start()
+    daemon = make_daemon(real_cortex()).start()
     client, found = Client(daemon.http, seed), Counter()
     for _ in range(2):
         for _ in range(120):

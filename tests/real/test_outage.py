@@ -84,7 +84,7 @@ def test_a_failing_critical_check_or_a_used_up_restart_budget_fails_the_healthch
     os.kill(daemon.signal_child()["cortex"]["pid"], signal.SIGKILL)
     wait_for_verdict(daemon, "unhealthy", "cortex_failed")
     assert healthcheck(daemon, 0.3) == (1, "unhealthy")
-    assert kind(daemon.http.get(TRIPLES)) == (200, "empty")
+    assert kind(daemon.http.get(TRIPLES)) == (200, "archive")
     queued(daemon.http.post(TRIPLES, triple("a")))
 
 

@@ -83,7 +83,7 @@ def test_a_replicated_archive_does_not_wait_for_cortex_to_save(make_daemon):
     daemon = start(make_daemon(supervisor=NEVER_FLUSHED))
     (daemon.layout.ours / ".archive.sqlite-litestream").mkdir()
     triple = Client(daemon.http, "agent").create("one")
-    wait_until(lambda: query(daemon.layout.archive, "SELECT id FROM pending") == [(triple,)])
+    wait_until(lambda: query(daemon.layout.archive, "SELECT id FROM entries") == [(triple,)])
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -12,10 +12,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from click.testing import CliRunner
 
 import cortex_supervisor
-from cortex_supervisor.cli import cli
 from cortex_supervisor.errors import AlreadyRunning
 from cortex_supervisor.ownership.lock import sole_supervisor
 from tests.cli.scripted import ScriptedDaemon
@@ -159,7 +157,7 @@ def test_a_version_that_cannot_start_leaves_the_old_one_and_its_cortex_untouched
             ("daemon.py", "raise SystemExit(0)", "said nothing"),
             ("admin/metrics.py", "import a_late_library", "No module named 'a_late_library'"),
             ("proxy/server.py", "del Server.__init__", "takes no arguments"),
-            ("journal/database.py", "FORMATS = FORMATS[:1]", "a newer cortex-supervisor wrote it"),
+            ("journal/file.py", "FORMATS = FORMATS[:1]", "a newer cortex-supervisor wrote it"),
         ]:
             undo = installed.append(module, line)
             assert said in refusal()
@@ -238,16 +236,3 @@ def test_a_stop_during_a_handover_is_a_stop(make_daemon):
     daemon.process.terminate()
     daemon.open_gate("flush")
     assert (daemon.process.wait(timeout=60), daemon.layout.contact.exists()) == (0, False)
-
-
-def test_against_a_daemon_that_cannot_hand_over_the_command_says_what_to_do(make_daemon):
-    installation = make_daemon(False)
-    installation.layout.create()
-    with ScriptedDaemon() as first_release:
-        first_release.status["version"] = "0.1.0"
-        threading.Thread(target=first_release.serve_forever, args=[0.005]).start()
-        installation.layout.contact.write_text(json.dumps(first_release.contact))
-        refused = CliRunner().invoke(cli, ["restart", "--daemon", "--config", str(installation.config)])
-        first_release.shutdown()
-    assert refused.exit_code == 1
-    assert "(0.1.0) cannot hand over" in refused.stderr and "`cortex-supervisor stop`" in refused.stderr

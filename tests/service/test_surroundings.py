@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import cortex_supervisor
-from cortex_supervisor import standin
+from tests import standin
 from tests.support.api import stored_triples
 from tests.support.binaries import real_cortex
 from tests.support.net import wait_until

@@ -2,9 +2,9 @@
 
 import pytest
 
-from cortex_supervisor import standin
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.update.binaries import Binaries
+from tests import standin
 from tests.support.api import TRIPLES, stored_triples, triple
 
 

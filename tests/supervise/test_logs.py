@@ -6,7 +6,7 @@ import re
 
 import psutil
 
-from cortex_supervisor import standin
+from tests import standin
 from tests.support.api import STRICT, TRIPLES
 from tests.support.net import wait_until
 

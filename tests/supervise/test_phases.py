@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.models import Settings
-from cortex_supervisor.supervise.phases import TRANSITIONS, Event, Phases, State
+from cortex_supervisor.supervise.phases import TRANSITIONS, CortexState, Event, Phases
 from cortex_supervisor.upstream.pool import Pool
 
 
@@ -20,7 +20,7 @@ class Lifecycle(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.phases = Phases(lambda: 0.0)
-        self.state = State.STARTING
+        self.state = CortexState.STARTING
         self.history = []
         self.pool = None
 
@@ -63,12 +63,12 @@ TestLifecycle = Lifecycle.TestCase
 TestLifecycle.settings = settings(max_examples=60, stateful_step_count=40)
 
 
-@pytest.mark.parametrize("start", State)
+@pytest.mark.parametrize("start", CortexState)
 def test_the_daemon_can_exit_from_every_state(start):
     reached = {start}
-    for _ in State:
+    for _ in CortexState:
         reached |= {after for state in reached for after in TRANSITIONS[state].values()}
-    assert State.EXITED in reached
+    assert CortexState.EXITED in reached
 
 
 def test_a_restart_that_a_stop_overtakes_says_why_cortex_did_not_come_back(make_daemon):

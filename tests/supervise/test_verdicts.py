@@ -3,6 +3,7 @@
 import json
 
 from tests.support.api import HEALTH, RECALL, REMEMBER, TRIPLES, memory, stored_memories, stored_triples, triple
+from tests.support.archive import wait_until_archived
 from tests.support.net import wait_until
 from tests.support.outage import kind, queued, wait_for_verdict
 
@@ -19,9 +20,9 @@ def healthcheck(daemon):
 def test_failing_memory_routes_open_their_own_breaker_and_leave_the_graph_alone(make_daemon):
     daemon = make_daemon(cortex={"resilience": {"circuitResetMs": 600_000}}).start()
     http = daemon.http
-    daemon.wait_until_delivered()
+    wait_until_archived(daemon)
     daemon.fault({"path": "/api/v1/memory/", "status": 500})
-    assert [kind(http.post(RECALL, {})) for _ in range(2)] == [(200, "empty")] * 2
+    assert [kind(http.post(RECALL, {})) for _ in range(2)] == [(200, "archive")] * 2
 
     assert "memory" in wait_for_verdict(daemon, "degraded", "breaker_open")["breaker_open"]
     assert [name for name, state in daemon.status()["breakers"].items() if state != "closed"] == ["memory"]

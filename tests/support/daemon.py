@@ -10,21 +10,19 @@ from pathlib import Path
 
 import psutil
 
-from cortex_supervisor import standin
 from cortex_supervisor.layout import Layout
+from tests import standin
 from tests.support.net import Http, free_port, wait_until
 
 COMMAND = str(Path(sys.executable).with_name("cortex-supervisor"))
 
-# Short pauses, so that tests are quick; long limits, so that a busy machine is never taken for a fault. For that
-# reason too, the archive answers no reads: it would whenever Cortex needs 250 ms.
+# Short pauses, so that tests are quick; long limits, so that a busy machine is never taken for a fault.
 _QUICK = {
     "cortex": {"resilience": {"retryDelayMs": 10}},
     "supervisor": {
         "holdMs": 15_000,
         "restart": {"backoffMs": 50},
         "health": {"intervalMs": 200},
-        "archive": {"reads": False},
     },
 }
 

@@ -62,7 +62,7 @@ def wait_for_verdict(daemon, verdict, *codes):
     return reasons_in(daemon.wait_for(reached, f"{verdict} because of {codes}"))
 
 
-READS = {"archive": {"reads": True}}
+NO_ARCHIVE_READS = {"archive": {"reads": False}}
 
 
 def take_away(daemon):

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from cortex_supervisor import standin
+from tests import standin
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ def version(daemon):
 
 
 def backups(daemon):
-    return list(daemon.layout.backups.glob("*"))
+    return list(daemon.layout.rollback_copies.glob("*"))
 
 
 def seed(daemon):

@@ -84,7 +84,7 @@ def test_a_candidate_gets_no_client_traffic_until_it_is_verified(daemon, candida
         before = requests_but_probes()
         assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
         assert daemon.http.post(api.REMEMBER, api.memory("during")).status == 202
-        assert daemon.http.get(api.TRIPLES).headers[api.FALLBACK] == "empty"
+        assert daemon.http.get(api.TRIPLES).headers[api.FALLBACK] == "archive"
         assert daemon.http.get(api.HEALTH).json["status"] == "degraded"
         assert requests_but_probes() == before
         assert daemon.status()["journal"]["pending"] == 2

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer
-from cortex_supervisor.upstream import graph
+from cortex_supervisor.upstream import graph_requests as graph
 
 
 class Graph:

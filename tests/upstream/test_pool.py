@@ -86,7 +86,7 @@ async def test_the_end_of_a_late_write_wakes_whoever_waits_for_quiet(peer):
         await peer.pool.send(REQUEST, 0.05, None, on_late=lambda late: None)
     assert peer.pool.attempts_under_way == 1
     peer.replies.put_nowait(reply(b""))
-    await asyncio.wait_for(peer.pool.changes.until(lambda: not peer.pool.attempts_under_way), 20)
+    await asyncio.wait_for(peer.pool.watch.until(lambda: not peer.pool.attempts_under_way), 20)
 
 
 @pytest.mark.parametrize(

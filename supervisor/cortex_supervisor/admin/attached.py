@@ -17,39 +17,38 @@ class AttachedWrites:
     def __init__(self, supervisor: Supervisor, inherited: Exposed) -> None:
         self._supervisor = supervisor
         self._inherited = inherited
-        self._first_write: int | None = None
+        self._taken_before: int | None = None
         """None while no Cortex is attached."""
         losses = [incident for incident in supervisor.incidents.recent if incident["kind"] == "loss"]
         self._awaits_our_child = bool(losses) and losses[-1]["message"].endswith(_PUT_BACK)
 
     @property
     def exposed(self) -> Exposed:
-        if self._first_write is None:
+        if self._taken_before is None:
             return self._inherited
-        writes = self._inherited.writes + max(0, self._next_write() - self._first_write)
+        writes = self._inherited.writes + max(0, self._taken() - self._taken_before)
         return Exposed(writes=writes, remedy=self._remedy())
 
     def hear(self, incident: Incident) -> None:
         if incident["kind"] == "attach":
-            self._first_write = self._next_write()
+            self._taken_before = self._taken()
         elif incident["kind"] == "detach":
             self._note_loss()
 
     def look(self) -> None:
         view = self._supervisor.view
-        if self._inherited.writes and self._first_write is None and view.phase is not Phase.STARTING:
+        if self._inherited.writes and self._taken_before is None and view.phase is not Phase.STARTING:
             self._note_loss()  # It went while no daemon ran.
         pool = view.pool
         if self._awaits_our_child and pool and pool.recoverable and pool is self._supervisor.journal.caught_up_with:
             self._awaits_our_child = False
             self._supervisor.incidents.record("loss", "Our own Cortex now has all that was written through the proxy.")
 
-    def _next_write(self) -> int:
-        journal = self._supervisor.journal
-        return journal.database.next_seq - journal.pending
+    def _taken(self) -> int:
+        return sum(queue.taken for queue in self._supervisor.journal.queues)
 
     def _note_loss(self) -> None:
-        lost, self._inherited, self._first_write = self.exposed, Exposed(), None
+        lost, self._inherited, self._taken_before = self.exposed, Exposed(), None
         if lost.writes:
             self._awaits_our_child = lost.remedy == _PUT_BACK
             message = (

@@ -68,7 +68,7 @@ class Events:
 
     async def _until_news(self, phase: object) -> None:
         view = self._view
-        await view.changes.until(lambda: view.exited or view.phase is not phase, BEAT_SECONDS)
+        await view.watch.until(lambda: view.exited or view.phase is not phase, BEAT_SECONDS)
 
 
 async def describe(report: Report, traffic: Traffic) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Store
-from cortex_supervisor.policy.breaker import State
+from cortex_supervisor.policy.breaker import BreakerState
 from cortex_supervisor.policy.verdict import Phase, Status
 from cortex_supervisor.proxy.traffic import LATENCY_BOUNDS, Traffic
 from cortex_supervisor.supervise.supervisor import Supervisor
@@ -66,7 +66,9 @@ class _Scrape(Collector):
         yield _gauge("verdict", "1 for the present verdict.", ["status"], verdicts)
         codes = sorted({reason["code"] for reason in status["reasons"]})
         yield _gauge("reason", "1 for each present reason for the verdict.", ["code"], [(code, 1) for code in codes])
-        breakers = [(feature, *row) for feature, now in status["breakers"].items() for row in _one_of(State, now)]
+        breakers = [
+            (feature, *row) for feature, now in status["breakers"].items() for row in _one_of(BreakerState, now)
+        ]
         yield _gauge("breaker_state", "1 for the present state of each breaker.", ["feature", "state"], breakers)
         checks = [(check["name"], check["passing"]) for check in status["checks"] if check["passing"] is not None]
         yield _gauge("check_passing", "Whether each check passed its last run.", ["check"], checks)

@@ -58,7 +58,7 @@ class Monitor:
                 if time.monotonic() >= save_at:
                     save_at = time.monotonic() + STEP
                     await self._save()
-                await view.changes.until(lambda seen=seen: self._state() != seen, LOOK_SECONDS)  # type: ignore[misc]
+                await view.watch.until(lambda seen=seen: self._state() != seen, LOOK_SECONDS)  # type: ignore[misc]
             self._sample()
             how = "was stopped on request" if self._report.stopping else "made way for the installed version"
             self._incidents.record("daemon", f"The daemon {how}.")
@@ -118,7 +118,7 @@ class Monitor:
             self._absence = view.why
 
     def _note_storage(self) -> None:
-        error = self._supervisor.journal.database.error
+        error = self._supervisor.journal.file.error
         if error and not self._is_unwritable:
             self._incidents.record("storage", f"The journal cannot be written ({error}): writes are refused.", bad=True)
         self._is_unwritable = bool(error)
@@ -160,7 +160,7 @@ class Monitor:
         return run
 
     async def _save(self) -> None:
-        if self._supervisor.journal.database.displacement():  # A folder that has replaced ours is left alone.
+        if self._supervisor.folder.displacement():
             return
         await in_thread(self._last_run.keep, self._this_run())
         if self.history.has_unsaved:

@@ -11,9 +11,10 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from cortex_supervisor.admin import dashboard
-from cortex_supervisor.admin.control import BadRequest, Control
+from cortex_supervisor.admin.control import Control
 from cortex_supervisor.admin.events import Events, describe
 from cortex_supervisor.admin.monitor import Monitor
+from cortex_supervisor.admin.operations import BadRequest
 from cortex_supervisor.admin.traffic_history import DAY
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.errors import SupervisorError
@@ -43,21 +44,7 @@ class Admin:
             ("GET", "/_supervisor/"): _dashboard,
             ("GET", "/_supervisor"): _to_dashboard,
         }
-        self._guarded: dict[tuple[str, str], Handler] = {
-            ("POST", "/_supervisor/restart"): control.restart,
-            ("POST", "/_supervisor/stop"): control.stop,
-            ("POST", "/_supervisor/reload"): control.reload,
-            ("POST", "/_supervisor/update"): control.update,
-            ("POST", "/_supervisor/handover"): control.handover,
-            ("GET", "/_supervisor/logs"): control.logs,
-            ("GET", "/_supervisor/queue"): control.show_queue,
-            ("POST", "/_supervisor/queue/retry"): control.retry,
-            ("POST", "/_supervisor/queue/drop"): control.drop,
-            ("POST", "/_supervisor/archive/catch-up"): control.catch_up,
-            ("POST", "/_supervisor/archive/purge"): control.purge,
-            ("POST", "/_supervisor/restore"): control.restore,
-            ("GET", "/_supervisor/restore/progress"): control.restore_progress,
-        }
+        self._guarded = control.routes()
 
     async def answer(self, incoming: web.BaseRequest, request: Request) -> Answer | web.StreamResponse:
         key = ("GET" if request.method == "HEAD" else request.method, request.path)

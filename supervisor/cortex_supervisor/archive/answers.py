@@ -26,7 +26,7 @@ from cortex_supervisor.sqlite import ANY_OF, listing
 _PAGE, _PAGE_BYTES = 200, 128 * 1024
 """Of memories. The GIL is held while a page is parsed."""
 _PAST_A_LIMIT = {sqlite3.SQLITE_INTERRUPT: TimeoutError, sqlite3.SQLITE_TOOBIG: OverflowError}
-_TRIPLES = "FROM present WHERE store = 'triples'"
+_TRIPLES = "FROM entries WHERE store = 'triples' AND live"
 
 
 def _bracketed(name: str) -> str:
@@ -49,7 +49,7 @@ _NODE_TEXT = "substr(content, 9, length(content) - 9)"  # Of {"node":"..."}
 _SHOWN = f"""'{{"id":"' || id || '","subject":' || {_bracketed("subject")}
     || ',"predicate":' || {_bracketed("predicate")}
     || ',"object":' || iif(content LIKE '{{%', '{{"node":' || {_bracketed(_NODE_TEXT)} || '}}', content)
-    || ',"created_at":"' || strftime('%Y-%m-%dT%H:%M:%f', began, 'unixepoch') || '+00:00"}}'"""
+    || ',"created_at":"' || strftime('%Y-%m-%dT%H:%M:%f', created_at, 'unixepoch') || '+00:00"}}'"""
 _KIND = """CASE json_type(content)
     WHEN 'object' THEN 0 WHEN 'text' THEN 1 WHEN 'integer' THEN 2 WHEN 'real' THEN 3 ELSE 4 END"""
 # Cortex walks an index, so what is asked for decides the order. Where that leaves ties, it is random in Cortex.
@@ -140,7 +140,7 @@ class Answers:
         """In pages, and without the embeddings that a recall has no use for."""
         is_used = f"json_array_length(content, '$.embedding') = {recall.DIMENSIONS}"
         item = f"""'["' || id || '",' || iif({is_used}, content, json_remove(content, '$.embedding')) || ']'"""
-        rows = "FROM present WHERE store = 'memories' AND id > ?1 AND (?2 = 'null' OR +subject = ?2)"
+        rows = "FROM entries WHERE store = 'memories' AND live AND id > ?1 AND (?2 = 'null' OR +subject = ?2)"
         sizes = f"SELECT id, length(content) AS size {rows} ORDER BY id LIMIT {_PAGE}"
         before = f"SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM ({sizes})"
         page_end = f"SELECT max(id) FROM ({before}) WHERE before < {_PAGE_BYTES}"
@@ -176,8 +176,10 @@ class Reader:
         self.file = identity(path)
         self._deadline = math.inf
         uri = f"{path.absolute().as_uri()}?mode=ro"
-        self._connection = connection = sqlite3.connect(uri, 5.0 if may_block else 0.0, isolation_level=None, uri=True)
-        connection.execute("SELECT 1 FROM present LIMIT 0")  # Reads the schema, before there is a limit on lengths.
+        self._connection = connection = sqlite3.connect(
+            uri, timeout=5.0 if may_block else 0.0, isolation_level=None, uri=True
+        )
+        connection.execute("SELECT 1 FROM entries LIMIT 0")  # Reads the schema, before there is a limit on lengths.
         # In a thread, each look at the clock has to wait for the GIL.
         connection.set_progress_handler(lambda: time.monotonic() > self._deadline, 200_000 if may_block else 1000)
 

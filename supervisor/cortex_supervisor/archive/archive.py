@@ -1,42 +1,44 @@
-"""The archive's file, and feeding it from the journal."""
+"""Owns the archive's file, and the one task that applies the journal's feed to it."""
 
 import asyncio
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.changes import Change, changes_of, of_memory
-from cortex_supervisor.archive.database import FORMATS, Database
+from cortex_supervisor.archive.changes import changes_of
+from cortex_supervisor.archive.file import ArchiveFile, Numbered
+from cortex_supervisor.archive.formats import FORMATS
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.folder import FolderWatcher
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
+from cortex_supervisor.journal.feed import Item, News
 from cortex_supervisor.journal.journal import Journal
-from cortex_supervisor.journal.queue import PAGE_BYTES, PAGE_WRITES, WriteQueue
-from cortex_supervisor.journal.states import IN_QUEUE, State
-from cortex_supervisor.journal.write import Write
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.policy.ageing import aged
 from cortex_supervisor.settings.current import Current
-from cortex_supervisor.waiting import Changes
+from cortex_supervisor.waiting import Watch, in_thread
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
 
-BATCH_SECONDS = 0.1
+BATCH_SECONDS = 0.2
 RETRY_SECONDS = 1.0
 EXPIRY_SECONDS = 3600.0
 _DAY = 86_400
 _NO_ACTION = "0" * 64
-"""As a tip, it makes any graph count as one that has fallen behind."""
+"""No graph has this tip, so any graph counts as one that has fallen behind the archive."""
 
 
 class ArchiveError(JournalError):
@@ -46,53 +48,61 @@ class ArchiveError(JournalError):
 class Archive:
     """Its facts, each under a name:
 
-    batch            how many times it has been fed. The journal keeps the number too, which shows up an older copy
+    position         the number of the last item of the feed that it has applied
+    last_write       the highest sequence number among the writes that it has applied
+    saved_write      the same, as of the last stop at which Cortex had saved them all
+    age, marks       the seconds that a daemon has run on it, and some readings of that: see `policy.ageing`
     filled           the stores whose existing data it has taken in
     origin           "folder", or "elsewhere" if it mirrors an attached Cortex that does not use our data folder
     tips             the tips of Cortex's history, as of the last flush
     compared         how many writes of unknown effect the last comparison took in
     clean_stop       the daemon stopped Cortex with everything saved, and has not served it since
-    snapshot_mark    see `archive.memories`
-    unsaved_STORE    how many writes of memories or proofs Cortex has taken since it last had them all on disk
+    snapshot_mark    see `memory_repair`
     others_ran       another Cortex has had the data folder, and its proofs have not been looked at
     """
 
     def __init__(
-        self, layout: Layout, current: Current, journal: Journal, changes: Changes, incidents: Incidents
+        self,
+        layout: Layout,
+        folder: FolderWatcher,
+        current: Current,
+        journal: Journal,
+        watch: Watch,
+        incidents: Incidents,
     ) -> None:
         self.error: str | None = None
         self.repairing: set[Store] = set()
         self.detached = False
         """The Cortex being served has other data than this archive, so it is neither fed nor read."""
+        self.feed = feed = journal.feed
         self._layout = layout
+        self._folder = folder
         self._current = current
         self._journal = journal
-        self._changes = changes
+        self._watch = watch
         self._incidents = incidents
         self._thread = ThreadPoolExecutor(1, "archive")
-        self._feeding = asyncio.Lock()
         self._meeting = asyncio.Lock()
+        self._findings: dict[int, Callable[[ArchiveFile], None]] = {}
         connection, set_aside = sqlite.open_file(layout.archive, FORMATS, layout.set_aside)
+        folder.opened(layout.archive)
         try:
-            self._database = Database(connection)
+            self._file = ArchiveFile(connection)
         except (sqlite3.DatabaseError, ValueError):
             self._report_refill("was damaged", self._start_anew(connection))
         else:
             if set_aside:
                 self._report_refill("was damaged", set_aside)
-            elif self.facts and self.facts.get("batch", 0) < journal.database.counters["batch"]:
-                self._report_refill("was an older copy", self._start_anew(connection))
-            elif not self.facts and journal.database.counters["batch"]:
-                self._report_refill("was missing", None)
+            elif self._position < feed.applied:
+                why, kept = ("was an older copy", self._start_anew(connection)) if self.facts else ("was missing", None)
+                self._report_refill(why, kept)
         self._origin: str | None = self.facts.get("origin")
-        if journal.is_new and self.facts:
-            self._outlive_journal()
-        journal.triples.count_unknown_effects_from(self.facts.get("compared", 0))
-        journal.renew(set(self._database.staged_seqs()))  # After a kill, they may differ from the journal's.
+        self._born: float = _uptime() - self.facts.get("age", 0)
+        self._resume()
 
     @property
     def facts(self) -> Mapping[str, Any]:
-        return self._database.facts
+        return self._file.facts
 
     @property
     def state(self) -> str:
@@ -103,197 +113,179 @@ class Archive:
         """Whether a write whose effect only Cortex knows has come since the last comparison."""
         return bool(self._journal.triples.unknown_effects > self.facts.get("compared", 0))
 
-    def is_caught_up(self, *, unsaved_too: bool = True) -> bool:
-        return not (self._has_news() or self._feeding.locked() or (unsaved_too and self._journal.triples.unsaved_news))
-
     def is_filled(self, store: Store) -> bool:
         return store in self.facts.get("filled", ())
 
     def count(self, store: Store) -> int:
-        return self._database.counts[store]
-
-    def unsaved(self, store: Store) -> int:
-        return int(self.facts.get(f"unsaved_{store}", 0))
-
-    async def set_unsaved(self, store: Store, writes: int) -> None:
-        await self.note(**{f"unsaved_{store}": writes})
+        return self._file.counts[store]
 
     def status(self) -> dict[str, object]:
-        return {
-            "state": self.state,
-            **{store.value: self.count(store) for store in Store},
-            "bytes": self._database.size,
-        }
+        return {"state": self.state, **{store.value: self.count(store) for store in Store}, "bytes": self._file.size}
 
-    async def read(self, work: Callable[[Database], T]) -> T:
-        loop = asyncio.get_running_loop()
-        outcome = loop.run_in_executor(self._thread, self._guarded, work, loop)
-        outcome.add_done_callback(asyncio.Future.exception)  # Or one that nobody waits for any more is logged as a bug.
+    async def read(self, work: Callable[[ArchiveFile], T]) -> T:
+        """Sees every write that was acknowledged before the call."""
+        await self.feed.reach()
+        return await self.peek(work)
+
+    async def peek(self, work: Callable[[ArchiveFile], T]) -> T:
+        """As `read`, but it takes the archive as it stands."""
         try:
-            # Shielded, so that a transaction that has been handed over is finished even if we are cancelled.
-            return await asyncio.shield(outcome)
+            return await in_thread(self._guarded, work, asyncio.get_running_loop(), on=self._thread)
         except sqlite3.Error as error:
             if not self.error:
                 log.error("the archive cannot be written", error=str(error))
             self.error = str(error)
-            self._changes.notify()
+            self._watch.notify()
             raise ArchiveError(f"the archive cannot be written ({error})") from error
 
-    async def change(self, work: Callable[[Database], T]) -> T:
-        def in_transaction(database: Database) -> T:
-            sqlite.check_in_place(database.connection)
-            with database.transaction():
-                if "batch" not in database.facts:  # Or a new archive would pass for an older copy.
-                    database.note({"batch": self._journal.database.counters["batch"], "origin": self._origin})
-                return work(database)
+    async def take_in(self, work: Callable[[ArchiveFile, int], T]) -> T:
+        """For changes that were found in Cortex. `work` is run in the feed's order, and is given their number."""
+        number, results = self.feed.add(News.FOUND), list[T]()
+        self._findings[number] = lambda file: results.append(work(file, number))
+        try:
+            await self.feed.reach(number)
+        finally:
+            del self._findings[number]
+        return results[-1]
 
-        return await self.read(in_transaction)
+    async def update(self, work: Callable[[ArchiveFile], T]) -> T:
+        """One transaction. Only the feed's task may use it to change which entries are live."""
+
+        def in_transaction(file: ArchiveFile) -> T:
+            if fault := self._folder.moved(self._layout.archive):
+                raise sqlite3.OperationalError(fault)
+            with file.transaction():
+                if file.facts.get("origin") != self._origin:
+                    file.note(origin=self._origin)
+                return work(file)
+
+        return await self.peek(in_transaction)
 
     async def note(self, **facts: object) -> None:
         if any((self.facts.get(name) or None) != (value or None) for name, value in facts.items()):
-            await self.change(lambda database: database.note(facts))
+            await self.update(lambda file: file.note(**facts))
 
     async def set_filled(self, store: Store) -> None:
         if not self.is_filled(store):
-            await self.change(lambda database: database.note({"filled": [*database.facts.get("filled", ()), store]}))
+            await self.take_in(lambda file, _: file.note(filled=[*file.facts.get("filled", ()), store]))
 
     async def meet(self, *, in_our_folder: bool) -> None:
-        """Call it before a Cortex is served. Two Cortexes' contents must never mix."""
+        """Decides whether the Cortex about to be served is the archive's. That Cortex gets no write if this raises."""
         origin, loop = "folder" if in_our_folder else "elsewhere", asyncio.get_running_loop()
         async with self._meeting:
-            if (self._origin == origin) == self.detached:
-                await self.catch_up()  # What the last one took is not this one's.
-                if in_our_folder and self._origin == "elsewhere":
-                    await self.read(lambda _: self._replace("was of an attached Cortex", loop))
-                    self._origin = None
-                self._origin = self._origin or origin
-                self.detached = self._origin != origin
-            await self.note(origin=self._origin)
+            if in_our_folder and self._origin == "elsewhere":
+                await self.read(lambda _: self._replace("was of an attached Cortex", loop))
+                self._origin = None
+            self._origin = self._origin or origin
+            self.detached = self._origin != origin
 
     async def run(self) -> None:
-        expire_at = 0.0
+        feed, expire_at = self.feed, 0.0
 
         def may_expire() -> bool:
-            """Not before Cortex has been checked: an ended row is what keeps its entry from coming back."""
+            """Not before Cortex has been checked: the record of a delete is what keeps its entry from coming back."""
             return time.monotonic() >= expire_at and all(queue.ready for queue in self._journal.queues)
 
         while True:
+            await self._watch.until(lambda: feed.applied < feed.last or self.error or may_expire(), EXPIRY_SECONDS)
+            await self._watch.until(lambda: feed.waiters, RETRY_SECONDS if self.error else BATCH_SECONDS)
             try:
-                await self._changes.until(lambda: self._has_news() or may_expire(), EXPIRY_SECONDS)
+                last = feed.last
+                while feed.applied < last or self.error:
+                    await self._apply_next_page()
                 if may_expire():
-                    expire_at = time.monotonic() + EXPIRY_SECONDS
-                    await self._expire()
-                await asyncio.sleep(BATCH_SECONDS)
-                await self.catch_up(unsaved_too=False)
-            except JournalError:
-                await asyncio.sleep(RETRY_SECONDS)
-
-    async def catch_up(self, *, unsaved_too: bool = True) -> None:
-        """Takes in every write acknowledged so far. Those that Cortex is about to save can be left until it has."""
-        if self.is_caught_up(unsaved_too=unsaved_too):
-            return
-        async with self._feeding:
-            await self._adopt_strangers()
-            for queue in self._journal.queues:
-                await self._feed(queue, unsaved_too)
-            tips = self._journal.triples.saved_tips
-            if tips is not None and not self.detached:
-                await self.note(tips=tips)
-            self._journal.triples.forget_tips(tips)
-            self.error = None
+                    expire_at = 0.0 if await self._expire() else time.monotonic() + EXPIRY_SECONDS
+            except JournalError as error:
+                feed.fail(error)
+                await asyncio.sleep(0.01)  # Those who were waiting must see the failure before the next attempt.
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._database.connection.close()
+        self._file.connection.close()
 
-    def _has_news(self) -> bool:
-        journal = self._journal
-        return bool(
-            journal.triples.saved_tips is not None
-            or journal.memories.strangers
-            or self.error
-            or any(queue.news or queue.ledger.count(State.TO_ARCHIVE) for queue in journal.queues)
-        )
+    @property
+    def _position(self) -> int:
+        return int(self.facts.get("position", 0))
 
-    async def _feed(self, queue: WriteQueue, unsaved_too: bool) -> None:
-        with queue.taking_news(unsaved_too) as news:
-            staged = [seq for seq in news if queue.ledger[seq] in (*IN_QUEUE, State.DELIVERED)]
-            withdrawn = [seq for seq in news if queue.ledger[seq] in (State.GONE, State.REJECTED)]
-            await self._in_pages(queue.ledger.having(State.TO_ARCHIVE), lambda page: self._archive(queue, page))
-            await self._in_pages(staged, self._stage)
-            if withdrawn:
-                await self.change(lambda database: database.unstage(withdrawn))
+    def _resume(self) -> None:
+        """Either file may be newer than the other. No number or sequence number that one has used is used again."""
+        journal, earlier_ids = self._journal, self._file.earlier_ids()
+        is_journal_lost = journal.is_new or self.feed.last < self._position
+        self.feed.resume(self._position, after=self._file.last_number())
+        journal.file.next_seq = max(journal.file.next_seq, self.facts.get("last_write", 0) + 1)
+        journal.triples.count_unknown_effects_from(self.facts.get("compared", 0))
+        if is_journal_lost:
+            for given, latest in earlier_ids.items():
+                journal.aliases.rename(given, latest)
+            # The archive may be all that is left of queued writes, so Cortex must be checked against it.
+            if self.facts.get("last_write", 0) > self.facts.get("saved_write", 0):
+                journal.triples.note_tips([_NO_ACTION])
+        self._feed_aliases(but_for=earlier_ids)
+        journal.feed_leftovers(not_before=self._file.last_time())
 
-    async def _in_pages(self, seqs: Sequence[int], take: Callable[[list[Write]], Awaitable[None]]) -> None:
-        if seqs:
-            await self._journal.database.settle()
-        while seqs:
-            page = await self._journal.database.load(seqs[:PAGE_WRITES], PAGE_BYTES)
-            if page:  # Or they have been dropped meanwhile.
-                await take(page)
-            seqs = seqs[seqs.index(page[-1].seq) + 1 if page else PAGE_WRITES :]
+    def _feed_aliases(self, but_for: Mapping[str, str]) -> None:
+        for given, latest in self._journal.aliases.items():
+            if given not in but_for:
+                self.feed.rename(Store.MEMORIES, given, latest)
 
-    async def _stage(self, page: list[Write]) -> None:
-        for write in page:
-            write.id = self._journal.aliases.latest(write.id)
-        await self.change(lambda database: database.stage([(w.seq, *c) for w in page for c in _readable(w) or ()]))
-
-    async def _archive(self, queue: WriteQueue, page: list[Write]) -> None:
-        batch = max(self.facts.get("batch", 0), self._journal.database.counters["batch"]) + 1
-        aliases, tips = self._journal.aliases, self._journal.triples.saved_tips
-        renamed = [
-            (write, earlier) for write in page if not write.route.repeatable and (earlier := aliases.earlier(write.id))
-        ]
-
-        def take_in(database: Database) -> bool:
-            database.unstage(write.seq for write in page)
-            changes = [] if self.detached else [_readable(write) for write in page]
-            for write, earlier in () if self.detached else renamed:
-                database.rename(queue.store, earlier, write.id, write.accepted_at)
-            database.apply([change for each in changes for change in each or ()])
-            database.note({"batch": batch})
-            if queue.store is not Store.TRIPLES:
-                database.note_unsaved(queue.store, len(changes))
-            elif tips is not None and not self.detached:  # Or after a kill, a graph without these could pass.
-                database.note({"tips": tips})
-            return None not in changes
-
-        if not await self.change(take_in):
+    async def _apply_next_page(self) -> None:
+        file = self._file
+        items, position = await self.feed.read(after=self._position)
+        unreadable = await self.update(partial(self._apply, items, position, file))
+        if file is self._file:
+            self.error = None
+            self.feed.advance(position)
+        if unreadable:
             self._journal.triples.note_unknown_effect()
-        queue.archived(page)
-        self._journal.database.set_counter("batch", batch)
 
-    async def _adopt_strangers(self) -> None:
-        strangers = self._journal.memories.strangers
-        if (taken := list(strangers)) and not self.detached:
-            changes = [of_memory(each.id, each.entry, each.created_at, None) for each in taken]
+    def _apply(self, items: Sequence[Item], position: int, read_for: ArchiveFile, file: ArchiveFile) -> bool:
+        """On the archive's thread. Says whether there was a write whose body could not be read."""
+        if file is not read_for:  # It has been replaced meanwhile, and the new one starts further back.
+            return False
+        unreadable, last_write = False, file.facts.get("last_write", 0)
+        for news, run in groupby(items, lambda item: item.news):
+            changes: list[Numbered] = []
+            for number, _, detail in run:
+                if news is News.ACKNOWLEDGED:
+                    last_write = max(last_write, detail.seq)
+                    try:
+                        changes += [(number, detail.seq, change) for change in changes_of(detail)]
+                    except InvalidBody as invalid:
+                        log.warning("cannot read a write for the archive", write=detail.seq, error=invalid.message)
+                        unreadable = True
+                elif news is News.WITHDRAWN:
+                    file.withdraw(detail)
+                elif news is News.RENAMED:
+                    file.rename(*detail)
+                elif news is News.SAVED:
+                    file.note(tips=detail)
+                elif work := self._findings.get(number):
+                    work(file)
+            file.apply(changes)
+        file.note(age=self._age(), position=position, last_write=last_write)
+        return unreadable
 
-            def adopt(database: Database) -> None:
-                database.apply(changes)
-                database.note_unsaved(Store.MEMORIES, len(changes))
+    async def _expire(self) -> bool:
+        keep_seconds, unsaved = self._current.settings.supervisor.archive.keep_days * _DAY, self._journal.unsaved()
 
-            await self.change(adopt)
-        del strangers[: len(taken)]
+        def expire(file: ArchiveFile) -> bool:
+            up_to, marks = aged(file.facts.get("marks", ()), (self._age(), file.last_number()), keep_seconds)
+            file.note(age=self._age(), marks=marks)
+            return file.expire(up_to, unsaved)
 
-    async def _expire(self) -> None:
-        before = time.time() - self._current.settings.supervisor.archive.keep_days * _DAY
-        while await self.change(lambda database: database.expire(before)):
-            pass
+        return await self.update(expire)
 
-    def _outlive_journal(self) -> None:
-        """Pending changes whose journal is gone are the last copy of acknowledged writes."""
-        with suppress(sqlite3.Error), self._database.transaction():
-            if self._database.apply_all_staged():
-                self._database.note({"tips": [_NO_ACTION]})
+    def _age(self) -> int:
+        return int(_uptime() - self._born)
 
-    def _guarded(self, work: Callable[[Database], T], loop: asyncio.AbstractEventLoop) -> T:
+    def _guarded(self, work: Callable[[ArchiveFile], T], loop: asyncio.AbstractEventLoop) -> T:
         try:
-            return work(self._database)
+            return work(self._file)
         except sqlite3.DatabaseError as error:
             if sqlite.is_corruption(error):
                 why = "was damaged"
             # If the journal has gone too, so has the data folder, and a new file has no place.
-            elif sqlite.displacement(self._database.connection) and not self._journal.database.displacement():
+            elif self._folder.moved(self._layout.archive) and not self._folder.displacement():
                 why = "was moved, deleted or replaced"
             else:
                 raise
@@ -303,14 +295,15 @@ class Archive:
     def _replace(self, why: str, loop: asyncio.AbstractEventLoop) -> None:
         """On the archive's thread, while the daemon runs."""
         try:
-            kept = self._start_anew(self._database.connection)
+            kept = self._start_anew(self._file.connection)
         except (OSError, SupervisorError) as error:
             raise sqlite3.OperationalError(f"it {why}, and no new one can be made: {error}") from error
 
         def begin_refill() -> None:
             self._report_refill(why, kept)
-            self._journal.renew(set())
-            self._changes.notify()
+            self.feed.resume(0, after=0)
+            self._feed_aliases(but_for={})
+            self._watch.notify()
 
         loop.call_soon_threadsafe(begin_refill)
 
@@ -319,7 +312,8 @@ class Archive:
         path, set_aside = self._layout.archive, self._layout.set_aside
         kept = sqlite.put_aside(path, set_aside) if any(path.parent.glob(f"{path.name}*")) else None
         connection.close()
-        self._database = Database(sqlite.open_file(path, FORMATS, set_aside)[0])
+        self._file = ArchiveFile(sqlite.open_file(path, FORMATS, set_aside)[0])
+        self._folder.opened(path)
         return kept
 
     def _report_refill(self, why: str, kept: Path | None) -> None:
@@ -327,9 +321,6 @@ class Archive:
         self._incidents.record("archive", f"The archive {why}, so it is filled again.{where}", bad=True)
 
 
-def _readable(write: Write) -> Sequence[Change] | None:
-    try:
-        return changes_of(write)
-    except InvalidBody as invalid:
-        log.warning("cannot read a write for the archive", write=write.seq, error=invalid.message)
-        return None
+def _uptime() -> float:
+    """It goes on while the machine sleeps, where there is such a clock."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

@@ -12,7 +12,7 @@ from cortex_supervisor.journal.write import Write
 
 
 class Change(NamedTuple):
-    """Begins an entry, or with no content ends it. The three parts are JSON text."""
+    """Stores an entry, or with no content deletes it. The three parts are JSON text."""
 
     store: str
     id: str
@@ -50,7 +50,7 @@ def changes_of(write: Write) -> Sequence[Change]:
     match route.kind:
         case Kind.REMEMBER:
             given = bodies.read(bodies.MEMORY, request.content_type, request.body)
-            return [of_memory(write.id, snapshot_entry(given, write.sent_at or at), at, client)]
+            return [of_memory(write.id, snapshot_entry(given, at), at, client)]
         case Kind.PROOF | Kind.CHECKPOINT:
             return [of_proof(write.id, route.kind, request.body.decode(errors="replace"), at, client)]
         case Kind.DELETE_TRIPLE | Kind.FORGET | Kind.DELETE_PROOF:

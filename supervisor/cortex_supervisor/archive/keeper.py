@@ -5,9 +5,9 @@ from contextlib import suppress
 import structlog
 
 from cortex_supervisor.archive.archive import Archive
-from cortex_supervisor.archive.graph import GraphKeeper
-from cortex_supervisor.archive.memories import MemoryKeeper
-from cortex_supervisor.archive.proofs import ProofKeeper
+from cortex_supervisor.archive.graph_repair import GraphRepair
+from cortex_supervisor.archive.memory_repair import MemoryRepair
+from cortex_supervisor.archive.proof_repair import ProofRepair
 from cortex_supervisor.archive.snapshot import Amendment
 from cortex_supervisor.cortex import sled
 from cortex_supervisor.cortex.routes import Store
@@ -29,9 +29,9 @@ class Keeper:
         self.archive = archive
         self._journal = journal
         self._layout = layout
-        self._graph = GraphKeeper(archive, journal.triples, current, incidents)
-        self._memories = MemoryKeeper(archive, journal.memories, layout, current, incidents)
-        self._proofs = ProofKeeper(archive, journal.proofs, incidents)
+        self._graph = GraphRepair(archive, journal.triples, current, incidents)
+        self._memories = MemoryRepair(archive, journal.memories, layout, current, incidents)
+        self._proofs = ProofRepair(archive, journal.proofs, incidents)
 
     async def before_spawn(self) -> Amendment | None:
         """Cortex starts whatever is wrong with the archive, and is repaired once that has passed."""
@@ -42,8 +42,8 @@ class Keeper:
             return None
 
     async def recover(self, store: Store, pool: Pool) -> int:
-        with suppress(JournalError):
-            await self.archive.meet(in_our_folder=pool.owned or sled.is_in_use(self._layout.database))
+        await self.archive.meet(in_our_folder=pool.owned or sled.is_in_use(self._layout.database))
+        pool.is_foreign = self.archive.detached
         keeper = {Store.TRIPLES: self._graph.recover, Store.MEMORIES: self._memories.recover}
         return await keeper.get(store, self._proofs.recover)(pool)
 
@@ -58,9 +58,11 @@ class Keeper:
     async def after_last_stop(self, *, clean: bool) -> None:
         """The daemon is leaving. `clean`: our child was whole, and had saved everything when it exited."""
         with suppress(JournalError, OSError):
-            await self.archive.catch_up()
+            await self.archive.feed.reach()
             if clean:
                 for store in (self._layout.database, self._layout.proofs):
                     await in_thread(sled.Syncer(store).sync)
                 await self._memories.after_clean_stop()
-                await self.archive.note(clean_stop=True, unsaved_memories=0, unsaved_proofs=0)
+                saved_write = 0 if self._journal.pending else self.archive.facts.get("last_write")
+                await self.archive.note(clean_stop=True, saved_write=saved_write or 0)
+                self._journal.memories.at_risk = self._journal.proofs.at_risk = 0

@@ -8,13 +8,13 @@ from contextlib import closing, suppress
 
 import structlog
 
-from cortex_supervisor.archive.answers import BY_PATH, Reader
+from cortex_supervisor.archive.answers import Reader
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.cortex.bodies import InvalidBody
-from cortex_supervisor.cortex.lookups import has_namespace, is_about_one_thing, scans_the_graph
+from cortex_supervisor.cortex.lookups import is_about_one_thing, scans_the_graph, subject_in
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.protected import names_any
-from cortex_supervisor.cortex.routes import API, Kind, Route, Store
+from cortex_supervisor.cortex.routes import MEMORY_STATS, Route, Store
 from cortex_supervisor.files import identity
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
@@ -27,7 +27,6 @@ log = structlog.get_logger()
 
 _AT_ONCE_SECONDS = 0.002
 """Handing a look-up to a thread costs several times what most take, so the event loop gives each this long."""
-_MEMORY_STATS = f"{API}/memory/stats"
 _NO_ANSWER = (InvalidBody, JournalError)
 _DAMAGED = (sqlite3.Error, ValueError, KeyError, TypeError)
 
@@ -47,35 +46,26 @@ class Reads:
         self._by_subject, self._by_predicate, self._of_everything = self._threads = [
             ThreadPoolExecutor(1, "archive-reads") for _ in range(3)
         ]
-        self._catching_up: set[asyncio.Task[None]] = set()
 
-    def is_sure_of(self, store: Store) -> bool:
+    def is_sure_of(self, store: Store | None) -> bool:
         archive = self._archive
         return (
             self._current.settings.supervisor.archive.reads
             and not (archive.detached or archive.error)
+            and store is not None
             and archive.is_filled(store)
             and not (store is Store.TRIPLES and archive.has_unknown_effect)
         )
 
-    def can_answer(self, route: Route, request: Request) -> bool:
-        return (
-            route.kind is Kind.READ
-            and (
-                route.path in BY_PATH
-                or (route.path == _MEMORY_STATS and self._current.settings.supervisor.dialect == "mayros")
-            )
-            and route.store is not None
-            and self.is_sure_of(route.store)
-            and not has_namespace(request)
-        )
-
-    async def answer(self, route: Route, request: Request, share: Share, seconds: float) -> Answer | None:
-        """None if it turns out that the archive cannot be sure. Raises TooMuch."""
-        if route.path == _MEMORY_STATS:
+    async def answer(self, route: Route, request: Request, share: Share, deadline: float) -> Answer | None:
+        """None if the archive cannot be sure. Raises TooMuch."""
+        if not self.is_sure_of(route.store):
+            return None
+        seconds = deadline - time.monotonic()
+        if route.path == MEMORY_STATS:
             return self._memory_stats()
         try:
-            answer = await self._answer(route, request, share, time.monotonic() + seconds)
+            answer = await self._answer(route, request, share, deadline)
             if answer and not share.take(len(answer.body)):
                 raise OverflowError
         except TimeoutError:
@@ -100,10 +90,12 @@ class Reads:
             self._on_the_loop.close()
 
     async def _answer(self, route: Route, request: Request, share: Share, deadline: float) -> Answer | None:
-        if not self._archive.is_caught_up():
+        feed = self._journal.feed
+        if route.store and feed.applied < (number := feed.last_of(route.store)):
             async with asyncio.timeout(deadline - time.monotonic()):
-                await self._catch_up()
-        if not (route.store and self.is_sure_of(route.store)):
+                subject = await parsing(request.size, subject_in, route, request)
+                await feed.reach(number if subject is None else min(number, await feed.last_about(subject)))
+        if not self.is_sure_of(route.store):
             return None
         if not is_about_one_thing(route, request):
             reads_all = route.store is Store.MEMORIES or scans_the_graph(route, request)
@@ -118,7 +110,7 @@ class Reads:
             )
 
     def _memory_stats(self) -> Answer:
-        """Mayros uses its memories only while this route answers. Queued writes are not counted."""
+        """Mayros uses its memories only while this route answers."""
         stats = {
             "stm_count": self._archive.count(Store.MEMORIES),
             "stm_capacity": self._current.settings.supervisor.memories.max_entries,
@@ -127,18 +119,6 @@ class Reads:
             "total_memory_bytes": self._journal.memories.capacity.bytes_seen,
         }
         return Answer.of(200, stats, "archive")
-
-    async def _catch_up(self) -> None:
-        """It outlives a caller that gives up, since a page that is half taken in would be taken in twice."""
-        task = asyncio.create_task(self._archive.catch_up())
-        self._catching_up.add(task)
-        task.add_done_callback(self._forget)
-        await asyncio.shield(task)
-
-    def _forget(self, task: "asyncio.Task[None]") -> None:
-        self._catching_up.discard(task)
-        if not task.cancelled():
-            task.exception()  # Its caller may have left, and the archive reports its own trouble.
 
     def _try_at_once(self, route: Route, request: Request) -> Answer | None:
         most = min(self._current.settings.supervisor.limits.answer_bytes, SMALL)

@@ -10,7 +10,7 @@ from cortex_supervisor.incidents import Incidents
 
 
 @dataclass
-class Differences:
+class Repairs:
     put_back: int = 0
     deleted_again: int = 0
     beyond_repair: int = 0

@@ -4,19 +4,49 @@ Each function decides for one key: one triple, or all the memories or proofs tha
 interchangeable, so what counts is how many there are.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cortex_supervisor.backup.spans import Span
-from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.backup.stored import Stored
 
 RESTORE, IMPORT = "restore", "import"
 _LONGEST_NAME = 100
 
 
+class Logged(NamedTuple):
+    """One change of an entry."""
+
+    number: int
+    stores: bool
+    at: float
+    client: str | None
+
+
+class Life(NamedTuple):
+    entry: Stored
+    changes: Sequence[Logged]
+    """Oldest first, and never none."""
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.changes[-1].stores)
+
+
+class Cut(NamedTuple):
+    """A point in the history: just before this change."""
+
+    number: int
+    at: float = -math.inf
+    """If it was given as a time. What others stored gets its number only when we find it, so there its date counts."""
+
+    def is_before(self, change: Logged) -> bool:
+        return change.number >= self.number and not (change.client is None and change.at <= self.at)
+
+
 class Difference(NamedTuple):
-    add: Sequence[Span] = ()
-    delete: Sequence[Span] = ()
+    add: Sequence[Stored] = ()
+    delete: Sequence[Stored] = ()
 
 
 def undoer_of(client: str) -> str:
@@ -27,54 +57,48 @@ def undoer_of(client: str) -> str:
     return f"{RESTORE}:{shown}"[:_LONGEST_NAME].rstrip()
 
 
-def between(held: Sequence[Span], wanted: Sequence[Span]) -> Difference:
-    same = {span.id for span in held} & {span.id for span in wanted}
-    extra, missing = ([span for span in side if span.id not in same] for side in (held, wanted))
+def between(held: Sequence[Stored], wanted: Sequence[Stored]) -> Difference:
+    same = {entry.id for entry in held} & {entry.id for entry in wanted}
+    extra, missing = ([entry for entry in side if entry.id not in same] for side in (held, wanted))
     return Difference(missing[len(extra) :], extra[len(missing) :])
 
 
-def going_back(spans: Sequence[Span], to: float) -> Difference:
-    """`spans` are those that began or ended since then, oldest first."""
-    return between([span for span in spans if span.ended is None], [span for span in spans if span.began <= to])
+def was_live(life: Life, cut: Cut) -> bool:
+    return next((bool(change.stores) for change in reversed(life.changes) if not cut.is_before(change)), False)
 
 
-def undoing(spans: Sequence[Span], since: float, client: str) -> Difference:
-    """As `going_back`, but what other clients did stands. Earlier restores only show how much is left to do."""
+def going_back(lives: Sequence[Life], cut: Cut) -> Difference:
+    return between(
+        [life.entry for life in lives if life.is_live], [life.entry for life in lives if was_live(life, cut)]
+    )
+
+
+def undoing(lives: Sequence[Life], cut: Cut, client: str) -> Difference:
+    """As `going_back`, but whatever another client has stored too, or has changed since, stands."""
     restores = {RESTORE, undoer_of(client)} - {client}
-    undo = _undoing_triple if spans[0].store == Store.TRIPLES else _undoing_twins
-    return undo(spans, since, client, restores)
+    undone = [(life, _without(life.changes, cut, client, restores)) for life in lives]
+    extra = [life.entry for life, wanted in undone if life.is_live and not wanted]
+    missing = [life for life, wanted in undone if wanted and not life.is_live]
+    # An import adds only what is missing, so a twin that it has added since a delete is the deleted one.
+    stand_ins = [
+        life.changes[0].number
+        for life, wanted in undone
+        if wanted and life.changes[0].client in {IMPORT, *restores} - {client}
+    ]
+    for life in sorted(missing, key=lambda life: life.changes[-1].number):
+        deleted = min(change.number for change in life.changes if cut.is_before(change) and not change.stores)
+        if later := [number for number in stand_ins if number > deleted]:
+            stand_ins.remove(min(later))
+            missing.remove(life)
+    return between(extra, [life.entry for life in missing])
 
 
-def _undoing_triple(spans: Sequence[Span], since: float, client: str, restores: set[str]) -> Difference:
-    was_there = None  # Before the client's last unbroken run of changes.
-    for span in spans:
-        for at, by, is_end in ((span.began, span.began_by, False), (span.ended, span.ended_by, True)):
-            if at is not None and at > since and by not in restores:
-                was_there = None if by != client else is_end if was_there is None else was_there
-    if was_there is None or was_there == (spans[-1].ended is None):
-        return Difference()
-    return Difference(add=spans[-1:]) if was_there else Difference(delete=spans[-1:])
-
-
-def _undoing_twins(spans: Sequence[Span], since: float, client: str, restores: set[str]) -> Difference:
-    made = [span for span in spans if span.began > since and span.began_by == client]
-    others = [span for span in spans if span.began <= since or span.began_by != client]
-    lost = [span for span in others if span.ended_by == client]
-    put_back = [span for span in others if span.began > since and span.began_by in restores]
-    owed = len(lost) - len(put_back) + sum(span.ended_by in restores for span in others)
-    # What it made, and a restore deleted, may have been put back by another.
-    returned = min(max(0, -owed), sum(span.ended_by in restores for span in made))
-    extra = [span for span in made if span.ended is None] + [span for span in put_back if span.ended is None][:returned]
-    return between(extra, lost[::-1][: max(0, owed - _made_good_by_import(others, lost, put_back))])
-
-
-def _made_good_by_import(others: Sequence[Span], lost: Sequence[Span], put_back: Sequence[Span]) -> int:
-    """An import adds only what is missing, so a twin that it adds while one is lost is that one."""
-    imported = [span for span in others if span.began_by == IMPORT and span.ended_by != undoer_of(IMPORT)]
-    steps = [(span.ended, 1, False) for span in lost]
-    steps += [(span.began, -1, span.began_by == IMPORT) for span in (*put_back, *imported)]
-    missing = made_good = 0
-    for _, change, is_import in sorted(steps):
-        made_good += is_import and missing > 0
-        missing = max(0, missing + change)
-    return made_good
+def _without(changes: Sequence[Logged], cut: Cut, client: str, restores: set[str]) -> bool:
+    """Whether it was live before the client's last unbroken run of changes. Earlier restores do not break a run."""
+    first = len(changes)
+    for place, change in reversed(list(enumerate(changes))):
+        if not cut.is_before(change) or change.client not in (client, *restores):
+            break
+        if change.client == client:
+            first = place
+    return first > 0 and bool(changes[first - 1].stores)

@@ -11,7 +11,7 @@ from typing import Any
 from cortex_supervisor.archive.changes import Change, of_memory, of_proof, of_triple
 from cortex_supervisor.backup.json_items import BadInput, Item
 from cortex_supervisor.backup.records import Keyed
-from cortex_supervisor.backup.spans import JSON, Span, exact_json, key_of
+from cortex_supervisor.backup.stored import JSON, Stored, exact_json, key_of
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.bodies import shapes
 from cortex_supervisor.cortex.bodies.hazards import find_hazard
@@ -43,11 +43,11 @@ _PROOF = shapes.record(
 _CHECKPOINT = shapes.record({"label": shapes.optional(shapes.text)}, label=None)
 
 
-def line_of(span: Span) -> str | None:
-    if (fields := span.fields()) is None:
+def line_of(entry: Stored) -> str | None:
+    if (fields := entry.fields()) is None:
         return None
-    created_at = datetime.fromtimestamp(span.began, UTC).isoformat()
-    document = {"version": VERSION, "kind": span.kind, "id": span.id, **fields, "created_at": created_at}
+    created_at = datetime.fromtimestamp(entry.created_at, UTC).isoformat()
+    document = {"version": VERSION, "kind": entry.kind, "id": entry.id, **fields, "created_at": created_at}
     # Escaped where a character could act on a terminal, or pass for the end of a line.
     return line if (line := as_json(document)).isprintable() else dumps(document, separators=(",", ":"))
 
@@ -61,7 +61,7 @@ def gathered(items: Iterable[Item]) -> Iterator[Keyed]:
         # Lines with one id are one entry, said twice. Those with none are twins.
         columns = "key, store, id, subject, predicate, content, min(place)"
         rows = sorter.execute(f"SELECT {columns} FROM read GROUP BY key, iif(id = '', place, id) ORDER BY key")
-        yield ((row[0], Span(*row[1:])) for row in rows)
+        yield ((row[0], Stored(*row[1:])) for row in rows)
 
 
 def _rows(items: Iterable[Item]) -> Iterator[tuple[object, ...]]:

@@ -11,7 +11,8 @@ from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.database import FORMATS, read_facts
+from cortex_supervisor.archive.file import read_facts
+from cortex_supervisor.archive.formats import FORMATS
 from cortex_supervisor.backup.records import Records, reading
 from cortex_supervisor.backup.scratch import replacing_alone, scratch
 from cortex_supervisor.errors import SupervisorError
@@ -105,7 +106,7 @@ def _checked(copy: Path) -> Iterator[Records]:
             version = sqlite.version_of(database)
             if "facts" in tables and version > len(FORMATS):
                 raise _Unusable(f"a newer cortex-supervisor wrote it (format {version}), so use that release")
-            if not tables >= {"facts", "entries", "pending", "history_begins"}:
+            if not tables >= {"facts", "entries", "history_begins"}:
                 raise _Unusable("it is a database, but not a copy of the archive")
             (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok" or copy.stat().st_size < sqlite.size_of(database):

@@ -1,6 +1,5 @@
 """A restore or import, worked out in full before anything changes: a file of requests, in the order that they go."""
 
-import math
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
@@ -11,9 +10,9 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from cortex_supervisor.backup.differences import Difference, between
+from cortex_supervisor.backup.differences import Difference, Life, between
 from cortex_supervisor.backup.records import Keyed, Records
-from cortex_supervisor.backup.spans import CHECKPOINT, Span
+from cortex_supervisor.backup.stored import CHECKPOINT, Stored
 from cortex_supervisor.cortex.messages import BODY_LIMIT
 from cortex_supervisor.cortex.routes import API, Store
 from cortex_supervisor.files import sync
@@ -55,12 +54,12 @@ class Step(NamedTuple):
 @dataclass
 class Tally:
     counts: dict[str, int] = field(default_factory=lambda: {store.value: 0 for store in Store})
-    examples: list[Span] = field(default_factory=list)
+    examples: list[Stored] = field(default_factory=list)
 
-    def take(self, span: Span) -> None:
-        self.counts[span.store] += 1
+    def take(self, entry: Stored) -> None:
+        self.counts[entry.store] += 1
         if len(self.examples) < EXAMPLES:
-            self.examples.append(span)
+            self.examples.append(entry)
 
 
 @dataclass
@@ -77,17 +76,17 @@ class Summary:
         return sum(self.add.counts.values()) + sum(self.delete.counts.values())
 
 
-def by_key(spans: Keyed, decide: Callable[[list[Span]], Difference]) -> Iterator[Difference]:
-    return (decide([span for _, span in group]) for _, group in groupby(spans, itemgetter(0)))
+def by_key(lives: Iterable[tuple[str, Life]], decide: Callable[[list[Life]], Difference]) -> Iterator[Difference]:
+    return (decide([life for _, life in group]) for _, group in groupby(lives, itemgetter(0)))
 
 
 def towards(wanted: Keyed, archive: Records) -> Iterator[Difference]:
-    held = ((key, True, span) for key, span in archive.as_of(math.inf))
-    both = merge(held, ((key, False, span) for key, span in wanted), key=itemgetter(0))
+    held = ((key, True, entry) for key, entry in archive.as_of())
+    both = merge(held, ((key, False, entry) for key, entry in wanted), key=itemgetter(0))
     for _, group in groupby(both, itemgetter(0)):
-        sides: tuple[list[Span], list[Span]] = [], []
-        for _, is_held, span in group:
-            sides[is_held].append(span)
+        sides: tuple[list[Stored], list[Stored]] = [], []
+        for _, is_held, entry in group:
+            sides[is_held].append(entry)
         yield between(held=sides[True], wanted=sides[False])
 
 
@@ -145,27 +144,27 @@ def _changes(
     differences: Iterable[Difference], archive: Records, protected: Collection[str], summary: Summary
 ) -> Iterator[tuple[object, ...]]:
     for add, delete in differences:
-        for span in delete:
-            summary.delete.take(span)
-            summary.protected += span.is_protected(protected)
-            summary.irreversible += span.began_by is None and span.body() is None  # A client's came as a request.
-            entry_id = "" if span.store == Store.TRIPLES else span.id
-            yield False, span.store, span.began, f"{_PATHS[Store(span.store)]}/{span.id}", b"", entry_id
-        for span in add:
-            if (body := span.body()) is None:
+        for entry in delete:
+            summary.delete.take(entry)
+            summary.protected += entry.is_protected(protected)
+            summary.irreversible += entry.body() is None
+            entry_id = "" if entry.store == Store.TRIPLES else entry.id
+            yield False, entry.store, entry.created_at, f"{_PATHS[Store(entry.store)]}/{entry.id}", b"", entry_id
+        for entry in add:
+            if (body := entry.body()) is None:
                 summary.not_restorable += 1
                 continue
-            summary.add.take(span)
-            summary.protected += span.is_protected(protected)
-            old_id = "" if span.store == Store.TRIPLES or archive.holds(span.store, span.id) else span.id
-            yield True, span.store, span.began, _target_to_add(span), body, old_id
+            summary.add.take(entry)
+            summary.protected += entry.is_protected(protected)
+            old_id = "" if entry.store == Store.TRIPLES or archive.is_taken(entry.id) else entry.id
+            yield True, entry.store, entry.created_at, _target_to_add(entry), body, old_id
 
 
-def _target_to_add(span: Span) -> str:
-    if span.store == Store.MEMORIES:
+def _target_to_add(entry: Stored) -> str:
+    if entry.store == Store.MEMORIES:
         return f"{API}/memory/remember"
-    is_checkpoint = span.store == Store.PROOFS and span.subject == CHECKPOINT
-    return f"{API}/memory/checkpoint" if is_checkpoint else _PATHS[Store(span.store)]
+    is_checkpoint = entry.store == Store.PROOFS and entry.subject == CHECKPOINT
+    return f"{API}/memory/checkpoint" if is_checkpoint else _PATHS[Store(entry.store)]
 
 
 def _steps(rows: Iterable[tuple[bool, str, bytes, str]]) -> Iterator[Step]:

@@ -5,76 +5,45 @@ import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.database import read_facts
-from cortex_supervisor.backup.spans import Span, key_of
+from cortex_supervisor.archive.file import count_live, read_facts
+from cortex_supervisor.backup.differences import Cut, Life, Logged, was_live
+from cortex_supervisor.backup.stored import Stored, key_of
 from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import bare
 from cortex_supervisor.errors import SupervisorError
 
-_FIRST_PENDING = 1 << 62
-_PAGE_EVENTS = 200
-NEWEST_EVENTS = 5000
-"""About this many are sorted ahead of the rest, so that a pager has something to show at once."""
-_NEXT_DELETE = "SELECT rowid FROM pending WHERE id = {0}.id AND +store = {0}.store AND content IS NULL AND {1}"
-# The entries as they will be once the pending changes have been applied. `place` keeps their order.
-_SPANS = f"""
-    CREATE TEMP VIEW spans AS
-    SELECT e.n AS place, e.store, e.id, e.subject, e.predicate, e.content, e.began, e.began_by,
-        coalesce(e.ended, max(e.began, d.at)) AS ended, coalesce(e.ended_by, d.client) AS ended_by
-    FROM entries AS e
-    LEFT JOIN pending AS d ON d.rowid = ({_NEXT_DELETE.format("e", "e.ended IS NULL")} ORDER BY seq)
-    WHERE e.content IS NOT NULL
-    UNION ALL
-    SELECT {_FIRST_PENDING} + p.seq, p.store, p.id, p.subject, p.predicate, p.content, p.at, p.client,
-        max(p.at, d.at), d.client
-    FROM pending AS p
-    LEFT JOIN pending AS d ON d.rowid = ({_NEXT_DELETE.format("p", "seq > p.seq")} ORDER BY seq)
-    WHERE p.content IS NOT NULL AND coalesce(
-        (SELECT content IS NULL FROM pending WHERE id = p.id AND +store = p.store AND seq < p.seq ORDER BY seq DESC),
-        NOT EXISTS (SELECT 1 FROM entries WHERE store = p.store AND id = p.id AND ended IS NULL)
-    )
-"""
-_COLUMNS = ", ".join(Span._fields)
-# Sorting a long history is quicker without the entries, so only those that are about to move are copied.
+_PAGE = 500
+_NEWEST = 5000
+_EARLIER_IDS = (
+    "iif(store = 'triples', '', (SELECT coalesce(group_concat(id), '') FROM earlier_ids WHERE latest = e.id))"
+)
+_ENTRY = f"store, id, subject, predicate, content, created_at, {_EARLIER_IDS}"
+_KEY = "iif(store = 'triples', id, key_of(store, id, subject, content)) AS key"
 _EVENTS = f"""
-    SELECT {{at}} AS at, '{{action}}' AS action, {{at}}_by AS client, place,
-        iif(place < {_FIRST_PENDING}, NULL, json_array(store, id, subject, predicate, content)) AS copied
-    FROM spans WHERE {{at}} BETWEEN :since AND :until AND (:client IS NULL OR {{at}}_by = :client)
-    AND (:subject IS NULL OR subject IN (:subject, :bare))
-"""
-# Only a guess at when the newest events begin, as entries are not stored strictly in the order of their times.
-_NEWEST_BEGIN = """
-    SELECT max(
-        coalesce((SELECT began FROM entries WHERE began <= :until ORDER BY n DESC LIMIT 1 OFFSET :count), -1),
-        coalesce((SELECT ended FROM entries WHERE ended <= :until ORDER BY ended DESC LIMIT 1 OFFSET :count), -1)
-    )
-"""
-_PAGE_OF_EVENTS = """
-    SELECT at, action, client, copied, store, id, subject, predicate, content
-    FROM shown LEFT JOIN entries ON n = place WHERE shown.rowid BETWEEN ? AND ? ORDER BY shown.rowid
+    SELECT number, entry, at, iif(stores, 'stored', 'deleted'), client, {_ENTRY}
+    FROM changes CROSS JOIN entries AS e ON n = entry
+    WHERE (number, entry) < (:number, :entry) AND NOT repeats AND content NOT NULL AND at BETWEEN :since AND :until
+    AND (:client IS NULL OR client = :client) AND (:subject IS NULL OR subject IN (:subject, :bare))
+    ORDER BY number DESC, entry DESC LIMIT {_PAGE}
 """
 
-Keyed = Iterator[tuple[str, Span]]
-"""Spans with their keys: in the order of those, and oldest first among equals."""
+Keyed = Iterator[tuple[str, Stored]]
+"""Entries with their keys: in the order of those, and oldest first among equals."""
 
 
 class Event(NamedTuple):
+    """A change that had an effect."""
+
+    change: int
     at: float
     action: str
     client: str | None
-    span: Span
-
-
-class Events(NamedTuple):
-    longest_client: int
-    """Among the newest."""
-    newest_first: Iterator[Event]
+    entry: Stored
 
 
 @contextmanager
@@ -98,68 +67,73 @@ class Records:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         connection.create_function("key_of", 4, key_of, deterministic=True)
-        connection.execute(_SPANS)
         connection.execute("BEGIN")
-        self.is_filled = set(read_facts(connection).get("filled", ())) >= set(Store)
-        self.history_begins: float = connection.execute("SELECT at FROM history_begins").fetchone()[0]
+        facts = read_facts(connection)
+        self.is_filled = set(facts.get("filled", ())) >= set(Store)
+        self.last_change: int = connection.execute("SELECT coalesce(max(number), 0) FROM changes").fetchone()[0]
+        self.begins = Cut(*connection.execute("SELECT number + 1, at FROM history_begins").fetchone())
+        """The earliest point that the history can go back to."""
 
-    def count(self, *, ended: bool = False) -> dict[str, int]:
-        sql = "SELECT store, count(*) FROM spans WHERE (ended IS NOT NULL) = ? GROUP BY store"
-        return {store.value: 0 for store in Store} | dict(self._connection.execute(sql, [ended]))
+    def count(self) -> dict[str, int]:
+        counts = count_live(self._connection)
+        return {store.value: counts[store] for store in Store}
 
-    def present(self) -> Iterator[Span]:
-        return map(Span._make, self._connection.execute(f"SELECT {_COLUMNS} FROM spans WHERE ended IS NULL"))
+    def count_deleted(self) -> dict[str, int]:
+        sql = """SELECT store, count(*) FROM changes JOIN entries ON n = entry
+            WHERE NOT stores AND NOT repeats AND content NOT NULL GROUP BY store"""
+        return {store.value: 0 for store in Store} | dict(self._connection.execute(sql))
 
-    def holds(self, store: str, entry_id: str) -> bool:
-        sql = "SELECT 1 FROM present WHERE store = ? AND id = ?"
-        return self._connection.execute(sql, [store, entry_id]).fetchone() is not None
+    def present(self) -> Iterator[Stored]:
+        return map(Stored._make, self._connection.execute(f"SELECT {_ENTRY} FROM entries AS e WHERE live ORDER BY n"))
 
-    def as_of(self, at: float) -> Keyed:
-        return self._keyed("began <= :at AND (ended IS NULL OR ended > :at)", at)
+    def is_taken(self, entry_id: str) -> bool:
+        """Whether this id, as its latest or an earlier one, names a live memory or proof."""
+        sql = """SELECT 1 FROM entries WHERE store IN ('memories', 'proofs') AND live
+            AND id = coalesce((SELECT latest FROM earlier_ids WHERE id = ?1), ?1)"""
+        return self._connection.execute(sql, [entry_id]).fetchone() is not None
 
-    def changed_since(self, at: float) -> Keyed:
-        return self._keyed("began > :at OR ended > :at", at)
+    def as_of(self, cut: Cut | None = None) -> Keyed:
+        if cut:
+            return ((key, life.entry) for key, life in self._lives("true", cut) if was_live(life, cut))
+        rows = self._connection.execute(f"SELECT {_KEY}, {_ENTRY} FROM entries AS e WHERE live ORDER BY key, n")
+        return ((row[0], Stored(*row[1:])) for row in rows)
 
-    def clients_since(self, at: float) -> list[str]:
-        sql = "SELECT began_by FROM spans WHERE began > :at UNION SELECT ended_by FROM spans WHERE ended > :at"
-        return [name for (name,) in self._connection.execute(sql, {"at": at}) if name is not None]
+    def changed_since(self, cut: Cut) -> Iterator[tuple[str, Life]]:
+        return self._lives("n IN (SELECT entry FROM changes WHERE number >= :number)", cut)
 
-    def events(self, since: float, until: float, subject: str | None, client: str | None) -> Events | None:
-        """It gives up this moment: a pager may stay open for days, and would keep the archive's log from emptying."""
+    def clients_since(self, cut: Cut) -> list[str]:
+        sql = "SELECT DISTINCT client FROM changes WHERE number >= ? AND client NOT NULL ORDER BY client"
+        return [name for (name,) in self._connection.execute(sql, [cut.number])]
+
+    def times(self) -> Iterator[tuple[int, float]]:
+        """The number and time of each change that passed through the proxy, newest first."""
+        sql = "SELECT number, at FROM changes WHERE client NOT NULL GROUP BY number ORDER BY number DESC"
+        return self._connection.execute(sql)
+
+    def longest_client(self) -> int:
+        """Among the newest changes."""
+        newest = f"SELECT client FROM changes ORDER BY number DESC LIMIT {_NEWEST}"
+        return int(self._connection.execute(f"SELECT coalesce(max(length(client)), 0) FROM ({newest})").fetchone()[0])
+
+    def events(
+        self, since: float = 0, until: float = math.inf, subject: str | None = None, client: str | None = None
+    ) -> Iterator[Event]:
+        """Newest first. Each page is read on its own, so that a pager left open does not keep the log from emptying."""
         self._connection.execute("COMMIT")
         names = {"client": client, "subject": subject and as_json(subject), "bare": subject and as_json(bare(subject))}
-        [(cut,)] = self._connection.execute(_NEWEST_BEGIN, {"until": until, "count": NEWEST_EVENTS})
-        periods = [(math.nextafter(cut, math.inf), until), (since, cut)] if cut >= since else [(since, until)]
-        parts = (self._sorted({"since": start, "until": end, **names}) for start, end in periods)
-        if not (newest := next(filter(None, parts), None)):
-            return None
-        older = (event for part in parts if part for event in part.newest_first)
-        return Events(newest.longest_client, chain(newest.newest_first, older))
+        arguments = {"since": since, "until": until, "number": self.last_change + 1, "entry": 0, **names}
+        while page := self._connection.execute(_EVENTS, arguments).fetchall():
+            for number, _, at, action, by, *parts in page:
+                yield Event(number, at, action, by, Stored(*parts))
+            arguments |= {"number": page[-1][0], "entry": page[-1][1]}
 
     def copy_to(self, path: Path) -> None:
         """As of a later moment. Free pages are left behind, and with them the remains of what was erased."""
         self._connection.execute("COMMIT")
         self._connection.execute("VACUUM INTO ?", [str(path)])
 
-    def _sorted(self, arguments: dict[str, object]) -> Events | None:
-        """They can be read until the next call."""
-        halves = _EVENTS.format(at="began", action="stored"), _EVENTS.format(at="ended", action="deleted")
-        self._connection.execute("DROP TABLE IF EXISTS temp.shown")
-        self._connection.execute(
-            f"CREATE TEMP TABLE shown AS {' UNION ALL '.join(halves)} ORDER BY at DESC, place DESC, action", arguments
-        )
-        sql = "SELECT count(*), coalesce(max(length(client)), 0) FROM shown"
-        [(total, longest_client)] = self._connection.execute(sql)
-        return Events(longest_client, self._events(total)) if total else None
-
-    def _events(self, total: int) -> Iterator[Event]:
-        for first in range(1, total + 1, _PAGE_EVENTS):
-            page = self._connection.execute(_PAGE_OF_EVENTS, [first, first + _PAGE_EVENTS - 1]).fetchall()
-            for at, action, client, copied, *parts in page:
-                if copied or parts[-1] is not None:  # Or it has been erased meanwhile.
-                    yield Event(at, action, client, Span(*(json.loads(copied) if copied else parts)))
-
-    def _keyed(self, condition: str, at: float) -> Keyed:
-        key = "iif(store = 'triples', id, key_of(store, id, subject, content))"
-        sql = f"SELECT {key} AS key, {_COLUMNS} FROM spans WHERE {condition} ORDER BY key, place"
-        return ((row[0], Span(*row[1:])) for row in self._connection.execute(sql, {"at": at}))
+    def _lives(self, condition: str, cut: Cut) -> Iterator[tuple[str, Life]]:
+        changes = "SELECT json_group_array(json_array(number, stores, at, client)) FROM changes WHERE entry = n"
+        sql = f"SELECT {_KEY}, ({changes}), {_ENTRY} FROM entries AS e WHERE content NOT NULL AND {condition}"
+        for key, logged, *parts in self._connection.execute(f"{sql} ORDER BY key, n", cut._asdict()):
+            yield key, Life(Stored(*parts), sorted(map(Logged._make, json.loads(logged))))

@@ -21,7 +21,7 @@ from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal import replay
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
-from cortex_supervisor.journal.states import State
+from cortex_supervisor.journal.states import WriteState
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.settings.current import Current
@@ -33,7 +33,6 @@ ONE_LANE_PAGE_WRITES = 4
 STUCK_SECONDS = 60.0
 UNFINISHED = "an earlier restore or import has not finished. It goes on while Cortex runs; try again after it."
 _POLL_SECONDS = 0.25
-_ON_THEIR_WAY_OUT = (State.DELIVERED, State.TO_ARCHIVE)
 
 
 class Serving(replay.Serving, Protocol):
@@ -55,12 +54,12 @@ class Restorer:
         self._layout = layout
         self._current = current
         self._journal = journal
-        self._database = journal.database
+        self._file = journal.file
         self._serving = serving
         self._incidents = incidents
         self._has_a_plan = self.is_busy
         self._failure: str | None = None
-        self._end = self._database.next_seq
+        self._end = self._file.next_seq
         """Our writes so far come before this place in the journal."""
         self._rejected_before = journal.rejected
         self._moved: tuple[object, float] = (None, 0.0)
@@ -68,7 +67,7 @@ class Restorer:
     @property
     def next_number(self) -> int | None:
         """For a plan that is made now. None while one is being carried out."""
-        return None if self.is_busy else self._database.counters["plan"] + 1
+        return None if self.is_busy else self._file.counters["plan"] + 1
 
     def check_idle(self) -> None:
         if self.is_busy:
@@ -77,15 +76,15 @@ class Restorer:
     async def begin(self, file: Path) -> None:
         """Takes the file over. From then on, the plan is finished whatever happens."""
         self.check_idle()
-        self._database.check_writable()
+        self._file.check_writable()
         self.is_busy = True
         try:
             heading = await in_thread(plan.read_heading, file)
-            if heading.number != self._database.counters["plan"] + 1:
+            if heading.number != self._file.counters["plan"] + 1:
                 raise SupervisorError("another restore or import has run meanwhile. Nothing has changed; try again.")
-            self._database.set_counter("plan", heading.number)
-            self._database.set_counter("plan_done", 0)
-            await self._database.settle()
+            self._file.set_counter("plan", heading.number)
+            self._file.set_counter("plan_done", 0)
+            await self._file.settle()
             self._failure, self._rejected_before = None, self._journal.rejected
             await in_thread(file.replace, self._layout.restore_plan)
             self._has_a_plan = True
@@ -94,13 +93,13 @@ class Restorer:
             raise SupervisorError(f"cannot take the plan {file}: {error}") from error
         finally:
             self.is_busy = self._has_a_plan
-            self._serving.changes.notify()
+            self._serving.watch.notify()
 
     async def progress(self) -> dict[str, Any]:
         """Waits a moment for the end. `state` is running, done, waiting (for Cortex) or failed."""
         journal, serving = self._journal, self._serving
-        await serving.changes.until(lambda: not self.is_busy and self._is_delivered(), _POLL_SECONDS)
-        done = self._database.counters["plan_done"]
+        await serving.watch.until(lambda: not self.is_busy and self._is_delivered(), _POLL_SECONDS)
+        done = self._file.counters["plan_done"]
         place = done, [tuple(queue.ledger.queue[:1]) for queue in journal.queues]
         if place != self._moved[0]:
             self._moved = place, time.monotonic()
@@ -119,10 +118,10 @@ class Restorer:
 
     async def run(self) -> None:
         file = self._layout.restore_plan
-        while await self._serving.changes.until(lambda: self._has_a_plan):
+        while await self._serving.watch.until(lambda: self._has_a_plan):
             try:
                 heading = await in_thread(plan.read_heading, file)
-                if heading.number != self._database.counters["plan"]:
+                if heading.number != self._file.counters["plan"]:
                     raise sqlite3.DatabaseError("the journal that knew how far it had come is gone")
                 await self._carry_out(heading)
                 file.unlink()
@@ -134,7 +133,7 @@ class Restorer:
             else:
                 self._incidents.record("restore", f"{heading.client} made {counted(heading.total, 'change')}.")
             self.is_busy = self._has_a_plan = False
-            self._serving.changes.notify()
+            self._serving.watch.notify()
 
     def _give_up(self, error: Exception) -> None:
         self._failure = f"A restore or import stopped partway, as its plan cannot be used: {error}. Run it again."
@@ -143,17 +142,16 @@ class Restorer:
             set_aside(self._layout.restore_plan, self._layout.set_aside)
 
     async def _carry_out(self, heading: Heading) -> None:
-        database, journal = self._database, self._journal
+        database, journal = self._file, self._journal
         headers = f"host: localhost\r\nx-cortex-client: {heading.client}\r\n".encode() + JSON_HEADER
         if token := self._current.settings.cortex.auth_token:
             headers += f"authorization: {token.get_secret_value()}\r\n".encode()
-        in_use = await journal.memories.ids_in_rows() | await journal.proofs.ids_in_rows()
         while (done := database.counters["plan_done"]) < heading.total:
             # The journal does not tell when it shrinks.
-            if await self._serving.changes.until(self._may_go_on, _POLL_SECONDS):
+            if await self._serving.watch.until(self._may_go_on, _POLL_SECONDS):
                 steps = await in_thread(plan.read_steps, self._layout.restore_plan, done, self._page_size())
                 database.check_writable()
-                writes = [self._as_write(step, headers, in_use) for step in steps]
+                writes = [self._as_write(step, headers) for step in steps]
                 for queue in journal.queues:
                     queue.submit([write for write in writes if write.route.store is queue.store])
                 database.set_counter("plan_done", steps[-1].done)
@@ -161,14 +159,11 @@ class Restorer:
                 await database.settle()
         await database.settle()
 
-    def _as_write(self, step: Step, headers: bytes, in_use: set[str]) -> Write:
-        route, aliases = lookup(step.method, step.target), self._journal.aliases
-        entry_id = aliases.latest(step.id)
-        # The id that it had becomes an alias of the one that Cortex gives it, unless it still names something else.
-        is_free = step.id and entry_id == step.id and not aliases.earlier(step.id) and step.id not in in_use
-        if route.store is not Store.TRIPLES and step.method == "POST" and not is_free:
+    def _as_write(self, step: Step, headers: bytes) -> Write:
+        route, entry_id = lookup(step.method, step.target), step.id  # A new entry's id becomes an alias of Cortex's.
+        if route.store is not Store.TRIPLES and not entry_id:
             entry_id = secrets.token_hex(32)
-        return Write(self._database.take_seq(), route, Request(step.method, step.target, headers, step.body), entry_id)
+        return Write(self._file.take_seq(), route, Request(step.method, step.target, headers, step.body), entry_id)
 
     def _is_delivered(self) -> bool:
         return all(queue.has_delivered(self._end) for queue in self._journal.queues)
@@ -180,9 +175,10 @@ class Restorer:
     def _has_room(self) -> bool:
         """Half of the journal is left to clients."""
         journal, limits = self._journal, self._current.settings.supervisor.journal
-        if not journal.pending + sum(q.ledger.count(s) for q in journal.queues for s in _ON_THEIR_WAY_OUT):
+        if journal.pending < limits.max_writes // 4 and self._file.size < limits.max_bytes // 2:
             return True
-        return journal.pending < limits.max_writes // 4 and self._database.size < limits.max_bytes // 2
+        is_idle = not (journal.pending or journal.triples.ledger.count(WriteState.DELIVERED))
+        return is_idle and journal.feed.applied == journal.feed.last  # It is as small as it will get.
 
     def _page_size(self) -> int:
         pool, limits = self._serving.replay_pool, self._current.settings.supervisor.journal

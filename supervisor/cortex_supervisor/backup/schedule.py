@@ -118,8 +118,6 @@ class Schedule:
         if read_record(layout.backup_series) is None:
             write_record(layout.backup_series, {"id": secrets.token_hex()})
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for draft in folder.glob(f".*{_ending(layout)}.draft"):  # Left by a kill.
-            draft.unlink()
         file.write(layout, path := folder / f"{now:{_STAMP}}{_ending(layout)}", self._stop_if_leaving)
         others = [each for each in _made_in(folder, layout) if each != path]
         for old in others[: max(0, len(others) + 1 - keep)]:

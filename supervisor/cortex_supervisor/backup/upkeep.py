@@ -5,16 +5,14 @@ import time
 from contextlib import suppress
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.archive import BATCH_SECONDS, Archive
-from cortex_supervisor.archive.database import Database
+from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.backup.restorer import Serving
 from cortex_supervisor.backup.scratch import scratch
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.incidents import Incidents
-from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
-from cortex_supervisor.journal.states import State
+from cortex_supervisor.journal.states import WriteState
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.words import counted
@@ -22,7 +20,6 @@ from cortex_supervisor.words import counted
 FILLING_SECONDS = 300.0
 COMPARING_SECONDS = 60.0
 _POLL_SECONDS = 0.05
-_ERASABLE = "ended IS NOT NULL AND content IS NOT NULL"
 
 
 class Upkeep:
@@ -48,35 +45,26 @@ class Upkeep:
             raise SupervisorError(
                 "the Cortex being served has other data than the archive. Stop that Cortex, or set another dataDir."
             )
-        await self._archive.catch_up()
-
-    async def keep_replica_current(self) -> None:
-        """The archive otherwise waits for Cortex to save a triple, which would add that time to Litestream's lag."""
-        litestream_folder = self._layout.archive.with_name(f".{self._layout.archive.name}-litestream")
-        while await self._serving.changes.until(lambda: self._journal.triples.unsaved_news):
-            await asyncio.sleep(BATCH_SECONDS)
-            if litestream_folder.exists():
-                with suppress(JournalError):
-                    await self._archive.catch_up()
+        await self._archive.feed.reach()
 
     async def purge(self) -> dict[str, object]:
         """`waiting` counts the deletes that Cortex has not saved, whose entries are therefore still there."""
         triples = self._journal.triples
-        if (pool := self._serving.replay_pool) and triples.ledger.count(State.DELIVERED):
+        if (pool := self._serving.replay_pool) and triples.ledger.count(WriteState.DELIVERED):
             with suppress(Failure):
                 await triples.flush(pool)
-        await self._archive.catch_up()
-        erased, waiting = await self._archive.change(_erase)
+        unsaved = self._journal.unsaved()
+        erased, waiting = await self._archive.take_in(lambda file, _: file.erase_deleted(unsaved))
         if erased:
             self._incidents.record("purge", f"Erased {counted(erased, 'deleted item')} from the history on request.")
         with suppress(OSError), scratch(self._layout):
             pass  # That removes the copies which killed commands left.
-        archive_is_clean = await self._archive.read(lambda database: sqlite.scrub(database.connection))
-        await self._archive.change(lambda _: None)  # So that it learns its new size.
+        archive_is_clean = await self._archive.read(lambda file: sqlite.scrub(file.connection))
+        await self._archive.update(lambda _: None)  # So that it learns its new size.
         return {
             "erased": erased,
             "waiting": waiting,
-            "scrubbed": await self._journal.database.scrub() & archive_is_clean,
+            "scrubbed": await self._journal.file.scrub() & archive_is_clean,
         }
 
     async def _wait_until_filled(self) -> None:
@@ -99,12 +87,3 @@ class Upkeep:
             if is_compared and all(queue.ready or queue.stalled for queue in journal.queues):
                 return
             await asyncio.sleep(_POLL_SECONDS)
-
-
-def _erase(database: Database) -> tuple[int, int]:
-    """The ids stay until they expire. Without them, what Cortex brings back after a crash would pass for new."""
-    run = database.connection.execute
-    run(f"UPDATE history_begins SET at = max(at, (SELECT coalesce(max(ended), 0) FROM entries WHERE {_ERASABLE}))")
-    blanks = "subject = NULL, predicate = NULL, content = NULL, began = ended, began_by = NULL, ended_by = NULL"
-    erased = run(f"UPDATE entries SET {blanks} WHERE {_ERASABLE}").rowcount
-    return erased, run("SELECT count(*) FROM pending WHERE content IS NULL").fetchone()[0]

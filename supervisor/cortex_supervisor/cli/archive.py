@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cortex_supervisor import client
-from cortex_supervisor.cli.common import ending_on_sigterm
+from cortex_supervisor.cli.common import ending_on_sigterm, perform
 from cortex_supervisor.cli.terminal import Progress, printable
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
 
 if TYPE_CHECKING:
-    from cortex_supervisor.backup.spans import Span
+    from cortex_supervisor.backup.stored import Stored
 
 _SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|m|min|h|d|w)")
 _CLOCK = re.compile(r"(\d\d?)(:.+)")  # Without the colon, 10 may be a span that lacks its unit.
@@ -76,45 +75,22 @@ class Owner:
         if not may_be_new and not self.layout.data.exists():  # Looking must not make one at a mistyped path.
             raise SupervisorError(f"there is no data folder at {self.layout.data}. Check --config and cortex.dataDir.")
 
-    def catch_up(self, *, whole: bool = True) -> dict[str, Any]:
+    def catch_up(self, *, whole: bool = True) -> Any:
         with Progress("Bringing the archive up to date"):
-            if daemon := self._find_daemon():
-                return dict(daemon.post("archive/catch-up", {"whole": whole}))
-            from cortex_supervisor import offline
+            return perform(self._config, "POST archive/complete" if whole else "POST archive/catch-up")
 
-            return offline.catch_up(self._config, whole)
-
-    def purge(self) -> dict[str, Any]:
+    def purge(self) -> Any:
         with Progress("Erasing"):
-            if daemon := self._find_daemon():
-                return dict(daemon.post("archive/purge"))
-            from cortex_supervisor import offline
+            return perform(self._config, "POST archive/purge")
 
-            return offline.purge(self._config)
-
-    def carry_out(self, plan: Path, on_progress: Callable[[int], None]) -> dict[str, Any]:
+    def carry_out(self, plan: Path, on_progress: Callable[[int], None]) -> Any:
         try:
-            if daemon := self._find_daemon():
-                daemon.post("restore", {"plan": plan.parent.name})
-                while (progress := daemon.get("restore/progress"))["state"] == "running":
-                    on_progress(progress["done"])
-                return dict(progress)
-            from cortex_supervisor import offline
-
-            return offline.carry_out(self._config, plan, on_progress)
+            return perform(self._config, "POST restore", {"plan": plan.parent.name}, on_progress)
         except (SupervisorError, KeyboardInterrupt, SystemExit) as error:
             if plan.exists():  # It was not taken.
                 raise
             goes_on = "The work has begun, and the daemon finishes it by itself, at its next start if need be."
             raise SupervisorError(f"{error}\n{goes_on}" if isinstance(error, SupervisorError) else goes_on) from None
-
-    def _find_daemon(self) -> client.Daemon | None:
-        if (daemon := client.find(self.layout)) and "archive" not in daemon.status:
-            raise SupervisorError(
-                f"the running daemon is of version {daemon.status['version']}, which keeps no archive. "
-                "Stop it with `cortex-supervisor stop`, and try again."
-            )
-        return daemon
 
 
 @contextmanager
@@ -144,18 +120,18 @@ def in_words(counts: Mapping[str, int]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "nothing"
 
 
-def entry_document(span: "Span", protected: Collection[str]) -> dict[str, Any]:
-    fields = span.fields() or {}
-    if span.is_protected(protected):
+def entry_document(entry: "Stored", protected: Collection[str]) -> dict[str, Any]:
+    fields = entry.fields() or {}
+    if entry.is_protected(protected):
         names = ("subject", "predicate", "entry_type", "proof_type")
         fields = {name: fields[name] for name in names if name in fields} | {"protected": True}
-    return {"kind": span.kind, "id": span.id, **fields}
+    return {"kind": entry.kind, "id": entry.id, **fields}
 
 
-def entry_line(span: "Span", protected: Collection[str]) -> str:
-    entry = entry_document(span, protected)
-    names = [entry[name] for name in ("subject", "predicate", "entry_type", "proof_type") if name in entry]
-    values = [entry[name] for name in ("object", "data", "proof_data", "label") if name in entry]
-    shown = ["(protected)"] if "protected" in entry else list(map(_as_text, values))
+def entry_line(entry: "Stored", protected: Collection[str]) -> str:
+    fields = entry_document(entry, protected)
+    names = [fields[name] for name in ("subject", "predicate", "entry_type", "proof_type") if name in fields]
+    values = [fields[name] for name in ("object", "data", "proof_data", "label") if name in fields]
+    shown = ["(protected)"] if "protected" in fields else list(map(_as_text, values))
     parts = [part if len(part) <= _LONGEST_PART else f"{part[:_LONGEST_PART]}..." for part in (*names, *shown)]
-    return printable(f"{entry['kind']:6}  {'  '.join(parts)}")
+    return printable(f"{entry.kind:6}  {'  '.join(parts)}")

@@ -66,11 +66,11 @@ def export(config: Path | None, file: Path | None, as_json: bool) -> None:
             Progress("Exporting", beside_output=destination is None) as progress,
         ):
             counts = records.count()
-            for span in progress.through(records.present(), sum(counts.values())):
-                if line := line_of(span):
+            for entry in progress.through(records.present(), sum(counts.values())):
+                if line := line_of(entry):
                     out.write(f"{line}\n".encode())
                 else:
-                    counts[span.store] -= 1
+                    counts[entry.store] -= 1
                     left_out += 1
     if left_out:
         say(f"Left out {counted(left_out, 'item')} whose data Cortex does not show.", err=True)

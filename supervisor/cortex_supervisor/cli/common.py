@@ -2,12 +2,14 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
+
+from cortex_supervisor.errors import SupervisorError
 
 PROGRAM = "cortex-supervisor"
 
@@ -41,6 +43,29 @@ config_option = click.option(
     "--config", type=FILE, metavar="FILE", help="The settings file. Default: ~/.mayros/cortex-supervisor.json5."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def perform(
+    config: Path | None,
+    operation: str,
+    arguments: Mapping[str, object] = {},
+    on_progress: Callable[[int], None] = lambda _: None,
+) -> Any:
+    """Has the daemon do one of `admin.operations`, or does it in this process if none runs. Waits for its end."""
+    from cortex_supervisor import client
+    from cortex_supervisor.launch import drift
+
+    if (daemon := client.find(client.layout_of(config))) is None:
+        from cortex_supervisor import offline
+
+        return offline.perform(config, operation, arguments, on_progress)
+    if versions := drift.other_version(daemon.status):
+        raise SupervisorError(f"{versions} {drift.UPGRADE}")
+    result = daemon.perform(operation, arguments)
+    while result.get("state") == "running":
+        on_progress(result["done"])
+        result = daemon.get("restore/progress")
+    return result
 
 
 def examples(*arguments: str) -> str:

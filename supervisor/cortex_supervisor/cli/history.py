@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,17 +65,17 @@ def history(
     with failing_to("show the history"), reading(owner.layout.archive) as records:
         if not records.is_filled:
             say("The archive has not been filled from Cortex yet, so older entries may be missing.", err=True)
-        if since is not None and since < records.history_begins:
-            begins = archive.local_time(records.history_begins)
+        if since is not None and since < records.begins.at:
+            begins = archive.local_time(records.begins.at)
             say(f"The history begins at {begins}, so anything deleted before then is not listed.", err=True)
-        with Progress("Sorting"):
-            events = records.events(since or 0, math.inf if until is None else until, subject, client)
-        if events is None:
-            say("Nothing in the history matches.", err=True)
-            return
-        width = min(max(events.longest_client, len(_FOUND)), _WIDEST_CLIENT)
+        width = min(max(records.longest_client(), len(_FOUND)), _WIDEST_CLIENT)
+        events = records.events(since or 0, math.inf if until is None else until, subject, client)
+        with Progress("Searching"):
+            if not (newest := list(islice(events, 1))):
+                say("Nothing in the history matches.", err=True)
+                return
         with Progress("Listing", beside_output=True) as progress:
-            shown = progress.through(events.newest_first)
+            shown = progress.through(chain(newest, events))
             if as_json:
                 _print(_as_json(event, owner.protected) for event in shown)
             else:
@@ -83,16 +83,19 @@ def history(
 
 
 def _as_json(event: "Event", protected: Collection[str]) -> str:
-    entry = archive.entry_document(event.span, protected)
-    return json.dumps({"at": event.at, "action": event.action, "client": event.client, **entry}) + "\n"
+    entry = archive.entry_document(event.entry, protected)
+    return (
+        json.dumps({"change": event.change, "at": event.at, "action": event.action, "client": event.client, **entry})
+        + "\n"
+    )
 
 
 def _as_table(events: Iterable["Event"], width: int, protected: Collection[str]) -> Iterator[str]:
     actions = {"stored": "stored ", "deleted": coloured("deleted", "red") if sys.stdout.isatty() else "deleted"}
     yield f"{'TIME':19}  ACTION   {'CLIENT':{width}}  KIND    WHAT\n"
-    for at, action, client, span in events:
+    for _, at, action, client, entry in events:
         name = _FOUND if client is None else printable(client) or "(none)"
-        yield f"{archive.local_time(at)}  {actions[action]}  {name:{width}}  {archive.entry_line(span, protected)}\n"
+        yield f"{archive.local_time(at)}  {actions[action]}  {name:{width}}  {archive.entry_line(entry, protected)}\n"
 
 
 def _page(lines: Iterator[str]) -> None:
@@ -120,7 +123,7 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
     owner = Owner(config)
     owner.catch_up(whole=False)
     with reading(owner.layout.archive) as records:
-        counts = records.count(ended=True)
+        counts = records.count_deleted()
     intent = f"Deleted, and still in the history: {in_words(counts)}."
     if dry_run:
         report({"dryRun": True, "erase": counts}, intent, as_json=as_json)

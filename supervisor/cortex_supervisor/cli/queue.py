@@ -3,12 +3,12 @@
 import os
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 
 from cortex_supervisor import client
-from cortex_supervisor.cli.common import config_option, examples, json_option
+from cortex_supervisor.cli.common import config_option, examples, json_option, perform
 from cortex_supervisor.cli.terminal import print_json, print_table, report, say
 from cortex_supervisor.words import counted, duration
 
@@ -37,16 +37,11 @@ def list_writes(config: Path | None, limit: int, as_json: bool) -> None:
     Headers are never shown, as they can hold credentials.
     """
     layout = client.layout_of(config)
-    if daemon := client.find(layout):
-        answer = daemon.get(f"queue?limit={limit}")
-    elif not os.path.lexists(layout.ours):
-        # Looking must not make a data folder, least of all at a mistyped path or under sudo.
+    if os.path.lexists(layout.ours) or client.find(layout):
+        answer = perform(config, "GET queue", {"limit": limit})
+    else:  # Looking must not make a data folder, least of all at a mistyped path or under sudo.
         say(f"No daemon has run on {layout.data}.", err=True)
         answer = {"pending": 0, "rejected": 0, "writes": []}
-    else:
-        from cortex_supervisor import offline
-
-        answer = offline.queue_list(config, limit)
     if as_json:
         print_json(answer)
         return
@@ -75,7 +70,7 @@ def retry(config: Path | None, ids: tuple[int, ...], as_json: bool) -> None:
     With no ID, all of them. Each gets a new ID, at the end of the queue. Waiting writes are tried at once. An unknown
     ID changes nothing and exits 1.
     """
-    answer = _change(config, "retry", {"ids": sorted(set(ids))} if ids else {"all": "rejected"})
+    answer = perform(config, "POST queue/retry", {"ids": sorted(set(ids))} if ids else {"all": "rejected"})
     report(answer, f"Queued {counted(answer['count'], 'write')} again.", as_json=as_json)
 
 
@@ -92,15 +87,7 @@ def drop(config: Path | None, ids: tuple[int, ...], rejected: bool, pending: boo
     """
     if bool(ids) + rejected + pending != 1:
         raise click.UsageError("say what to drop with one of: IDs from `queue list`, --rejected, --pending")
-    answer = _change(
-        config, "drop", {"ids": sorted(set(ids))} if ids else {"all": "pending" if pending else "rejected"}
+    answer = perform(
+        config, "POST queue/drop", {"ids": sorted(set(ids))} if ids else {"all": "pending" if pending else "rejected"}
     )
     report(answer, f"Dropped {counted(answer['count'], 'write')}.", as_json=as_json)
-
-
-def _change(config: Path | None, action: Literal["retry", "drop"], selection: dict[str, Any]) -> Any:
-    if daemon := client.find(client.layout_of(config)):
-        return daemon.post(f"queue/{action}", selection)
-    from cortex_supervisor import offline
-
-    return offline.queue_change(config, action, selection)

@@ -1,6 +1,5 @@
 """`restore` and `import`: the plan is made and shown here, and the supervisor carries it out."""
 
-import math
 import shlex
 import sys
 import time
@@ -22,7 +21,7 @@ from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.words import counted
 
 if TYPE_CHECKING:
-    from cortex_supervisor.backup.differences import Difference
+    from cortex_supervisor.backup.differences import Cut, Difference
     from cortex_supervisor.backup.plan import Summary
     from cortex_supervisor.backup.records import Records
 
@@ -64,11 +63,12 @@ def restore(config: Path | None, file: Path | None, to: float | None, client: st
     from cortex_supervisor.backup.file import opened
 
     def from_history(records: "Records") -> Iterable["Difference"]:
-        since = _within_history(records, to)
+        cut = _cut(records, to)
+        assert cut
         if client is None:
-            return plan.by_key(records.changed_since(since), partial(differences.going_back, to=since))
-        _check_client(records, since, client)
-        return plan.by_key(records.changed_since(since), partial(differences.undoing, since=since, client=client))
+            return plan.by_key(records.changed_since(cut), partial(differences.going_back, cut=cut))
+        _check_client(records, cut, client)
+        return plan.by_key(records.changed_since(cut), partial(differences.undoing, cut=cut, client=client))
 
     @contextmanager
     def source(folder: Path) -> Iterator["Compare"]:
@@ -78,7 +78,7 @@ def restore(config: Path | None, file: Path | None, to: float | None, client: st
         if owner.layout.archive.resolve() == file.resolve():
             raise SupervisorError(f"{file} is the archive itself. To go back in it, use `restore --to TIME`.")
         with Progress("Checking the file"), opened(file, folder) as copy:
-            yield partial(plan.towards, copy.as_of(_within_history(copy, to)))
+            yield partial(plan.towards, copy.as_of(_cut(copy, to)))
 
     owner = Owner(config, may_be_new=file is not None)
     name = differences.RESTORE if client is None else differences.undoer_of(client)
@@ -121,18 +121,21 @@ def import_file(config: Path | None, file: Path, **how: bool) -> None:
         _change(Owner(config, may_be_new=True), differences.IMPORT, source, config, **how)
 
 
-def _within_history(records: "Records", at: float | None) -> float:
+def _cut(records: "Records", at: float | None) -> "Cut | None":
+    from cortex_supervisor.backup import moments
+
     if at is None:
-        return math.inf
-    if at < records.history_begins:
+        return None
+    cut = moments.find(at, records.times(), time.time()).cut
+    if at < records.begins.at:
         raise SupervisorError(
             f"cannot go back to {archive.local_time(at)}, which is before the history begins. The earliest is "
-            f"--to {exact_time(records.history_begins + 1e-6)}; for anything older, restore an older backup."
+            f"--to {exact_time(records.begins.at + 1e-6)}; for anything older, restore an older backup."
         )
-    return at
+    return cut
 
 
-def _check_client(records: "Records", since: float, client: str) -> None:
+def _check_client(records: "Records", since: "Cut", client: str) -> None:
     """A mistyped name is not to be taken for a client that did no harm."""
     if client not in (names := records.clients_since(since)):
         others = ", ".join(map(repr, names[:_CLIENTS_NAMED])) + (", ..." if names[_CLIENTS_NAMED:] else "")
@@ -196,7 +199,7 @@ def _intent(summary: "Summary", owner: Owner) -> Iterator[str]:
     for verb, tally in (("add", summary.add), ("delete", summary.delete)):
         if count := sum(tally.counts.values()):
             yield f"To {verb}: {in_words(tally.counts)}."
-            yield from (f"  {archive.entry_line(span, owner.protected)}" for span in tally.examples)
+            yield from (f"  {archive.entry_line(entry, owner.protected)}" for entry in tally.examples)
             if more := count - len(tally.examples):
                 yield f"  and {more:,} more"
     if not summary.total:

@@ -33,11 +33,11 @@ def status(config: Path | None, as_json: bool) -> None:
     sections = {
         "status": [document["status"], *(reason["message"] for reason in document["reasons"])],
         "cortex": [", ".join(_cortex(document["cortex"]))],
-        "warning": [str(warning)] if (warning := document["cortex"].get("warning")) else [],
+        "warning": [str(warning)] if (warning := document["cortex"]["warning"]) else [],
         "last exit": _last_exit(document),
         "writes": [_writes(document["journal"])],
-        "archive": [describe_archive(document["archive"])] if "archive" in document else [],  # 0.1.0 has none.
-        "backup": [_backup(backup)] if (backup := document.get("backup")) else [],
+        "archive": [describe_archive(document["archive"])],
+        "backup": [_backup(backup)] if (backup := document["backup"]) else [],
         "breakers": [_breakers(document)],
         "checks": [_check(check) for check in document["checks"]],
         "dialect": _dialect(document),
@@ -91,8 +91,8 @@ def _breakers(document: client.Status) -> str:
 
 
 def _dialect(document: client.Status) -> list[str]:
-    if (dialect := document.get("dialect")) != "cortex":
-        return [dialect] if dialect else []  # 0.1.0 has none.
+    if (dialect := document["dialect"]) != "cortex":
+        return [dialect]
     if _is_for_mayros(document):
         return ['cortex; Mayros is set up here, and needs supervisor.dialect: "mayros"']
     return []

@@ -9,8 +9,7 @@ from typing import Any
 
 import click
 
-from cortex_supervisor import client
-from cortex_supervisor.cli.common import config_option, ending_on_sigterm, examples, json_option
+from cortex_supervisor.cli.common import config_option, ending_on_sigterm, examples, json_option, perform
 from cortex_supervisor.cli.terminal import report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
@@ -55,14 +54,14 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
                 else:
                     fetch.fetch(source, candidate, **options)
             unchanged = latest and _already_installed(candidate, layout, settings.cortex.binary_path)
-            answer = unchanged or _install(config, layout, candidate)
+            answer = unchanged or _install(config, candidate)
     except OSError as error:
         raise SupervisorError(f"cannot update Cortex: {error}") from None
     report(answer, answer["message"], as_json=as_json)
 
 
 def _already_installed(candidate: Path, layout: Layout, configured: Path | None) -> dict[str, Any] | None:
-    """Installing it again would restart Cortex for nothing, and push out the backup of the version before."""
+    """Installing it again would restart Cortex for nothing, and push out the rollback copy of the version before."""
     from cortex_supervisor.cortex import binary
 
     installed = binary.locate(configured)
@@ -76,14 +75,10 @@ def _already_installed(candidate: Path, layout: Layout, configured: Path | None)
     return {"message": message, "from": str(version), "to": str(version)}
 
 
-def _install(config: Path | None, layout: Layout, candidate: Path) -> Any:
+def _install(config: Path | None, candidate: Path) -> Any:
     say("Installing and verifying...", err=True)
     try:
-        if daemon := client.find(layout):
-            return daemon.post("update", {"candidate": str(candidate)})
-        from cortex_supervisor import offline
-
-        return offline.update(config, candidate)
+        return perform(config, "POST update", {"candidate": str(candidate)})
     except SupervisorError as error:
         # The user has never seen our copy, which is gone by the time that they read this.
         raise type(error)(str(error).replace(str(candidate), "the new binary")) from None

@@ -70,9 +70,12 @@ _SKIPPED: dict[tuple[str, str], Callable[[Request], object]] = {
 }
 
 
-def has_substitute(route: Route) -> bool:
-    key = (route.method, route.path)
-    return key in _EMPTY or key in _SKIPPED or route.path == _P2P_STATUS
+def can_be_empty(route: Route) -> bool:
+    return (route.method, route.path) in _EMPTY or route.path == _P2P_STATUS
+
+
+def can_be_skipped(route: Route) -> bool:
+    return (route.method, route.path) in _SKIPPED
 
 
 def empty_result(route: Route, request: Request, p2p: P2p) -> object | None:

@@ -57,8 +57,21 @@ def is_about_one_thing(route: Route, request: Request) -> bool:
     return "{id}" in route.path or _SUBJECT.search(_filters(request)) is not None
 
 
+def subject_in(route: Route, request: Request) -> str | None:
+    """The one subject whose triples decide the answer, if there is one. Raises InvalidBody."""
+    if route.path == f"{API}/query":
+        asked = shapes.read(PATTERN, request.content_type, request.body)
+    else:
+        is_by_subject = route.path in (f"{API}/triples", f"{API}/query/predicates")
+        asked = parameters(request.target, "subject") if is_by_subject else {}
+    subject: str | None = asked.get("subject")
+    return subject
+
+
 def has_namespace(request: Request) -> bool:
     """Whether its token may limit it to one namespace. Only Cortex can tell whether the token is valid."""
+    if b"Bearer " not in request.headers:
+        return False
     token = re.fullmatch(r"Bearer [\w-]+\.([\w-]+)\.[\w-]+", request.header(b"authorization"), re.ASCII)
     try:
         return token is not None and json.loads(base64.urlsafe_b64decode(f"{token[1]}==")).get("namespace") is not None

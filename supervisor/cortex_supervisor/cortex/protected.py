@@ -12,8 +12,11 @@ _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|U0000([0-9a-fA-F]{4}))?")
 
 def names_any(request: Request, names: Iterable[str]) -> bool:
     """Errs towards yes: a false alarm costs one error during an outage, and a miss can overwrite a secret."""
-    text = f"{request.target}\n{request.body.decode(errors='replace')}"
-    unescaped = _ESCAPE.sub(lambda escape: chr(int(code, 16)) if (code := escape[1] or escape[2]) else "", text)
-    unescaped = unescaped.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Joins surrogate pairs.
-    spellings = f"{text}\n{unescaped}\n{unquote_plus(unescaped)}".lower()
-    return any(name.lower() in spellings for name in names)
+    text = plain = f"{request.target}\n{request.body.decode(errors='replace')}"
+    if "\\" in text:
+        plain = _ESCAPE.sub(lambda escape: chr(int(code, 16)) if (code := escape[1] or escape[2]) else "", text)
+        plain = plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Joins surrogate pairs.
+        text += f"\n{plain}"
+    if "%" in plain or "+" in plain:
+        text += f"\n{unquote_plus(plain)}"
+    return any(map(text.lower().__contains__, map(str.lower, names)))

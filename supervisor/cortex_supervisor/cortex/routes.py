@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from cortex_supervisor.cortex.messages import Request
 
 API = "/api/v1"
+MEMORY_STATS = f"{API}/memory/stats"
 PROOF_TYPES = ("schnorr", "equality", "membership", "nonmembership", "range", "hashopening", "knowledge")
 
 
@@ -47,7 +48,11 @@ class Kind(StrEnum):
     """A stored write that cannot be replayed, so Cortex must save it before the client hears of it."""
 
 
-@dataclass(frozen=True, slots=True)
+REPLAYABLE = (Kind.TRIPLE, Kind.BATCH, Kind.EVENTS, Kind.DELETE_TRIPLE, Kind.REMEMBER, Kind.FORGET)
+"""The writes of a client that can wait for Cortex in the journal."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Route:
     method: str
     path: str

@@ -63,6 +63,9 @@ def examine(config: Path | None, *, notify: bool = False) -> dict[str, list[Find
 def _examine_daemon(layout: Layout, config: Path | None) -> tuple[client.Status | None, list[Finding]]:
     try:
         daemon = client.find(layout)
+    except client.TooOld as error:
+        message, _, mend = str(error).partition(". ")
+        return None, [fault("daemon_version", f"{message}.", mend)]
     except client.TimedOut as error:
         mend = "If it stays so, kill that process and start it again. Acknowledged writes are on disk."
         return None, [fault("daemon_silent", str(error), mend)]

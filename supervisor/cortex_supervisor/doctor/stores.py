@@ -10,11 +10,12 @@ from pathlib import Path
 
 from cortex_supervisor import sqlite
 from cortex_supervisor.admin.advice import ADVICE
-from cortex_supervisor.archive import database as archive
+from cortex_supervisor.archive import file as archive
+from cortex_supervisor.archive.formats import FORMATS as ARCHIVE_FORMATS
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.snapshot import Snapshot
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
-from cortex_supervisor.journal.database import FORMATS, count_by_state
+from cortex_supervisor.journal.file import FORMATS, count_by_state
 from cortex_supervisor.supervise.snapshot_guard import LOST
 from cortex_supervisor.update.binaries import signature
 from cortex_supervisor.words import counted, describe_archive
@@ -32,8 +33,7 @@ def examine_snapshot(installation: Installation) -> Iterator[Finding]:
     if snapshot and not snapshot.is_whole and installation.occupants.has_cortex:
         time.sleep(_REWRITE_SECONDS)  # Cortex rewrites it in place, and may have been halfway.
         snapshot = Snapshot.in_folder(layout.data)
-    copies = (layout.trial_snapshot, layout.saved_snapshot, layout.loaded_snapshot)
-    has_copy = any(map(Snapshot.in_copy, copies))
+    has_copy = any(map(Snapshot.in_copy, layout.snapshot_copies()))
     if installation.status and installation.status["cortex"]["pid"]:
         mend = "Run `cortex-supervisor restart`. Cortex saves a new one as it stops."
     elif has_copy:
@@ -71,8 +71,8 @@ def examine_journal(installation: Installation) -> Iterator[Finding]:
 
 def examine_archive(installation: Installation) -> Iterator[Finding]:
     if not (status := installation.status):
-        yield from _examine_file(installation, installation.layout.archive, len(archive.FORMATS), _read_archive)
-    elif "archive" in status:  # 0.1.0 has none.
+        yield from _examine_file(installation, installation.layout.archive, len(ARCHIVE_FORMATS), _read_archive)
+    else:
         yield ok(f"It is {describe_archive(status['archive'])}.")
 
 
@@ -109,6 +109,9 @@ def _read_journal(installation: Installation, database: sqlite3.Connection) -> I
 
 
 def _read_archive(installation: Installation, database: sqlite3.Connection) -> Iterator[Finding]:
+    if sqlite.version_of(database) < len(ARCHIVE_FORMATS):
+        yield ok("An earlier release wrote it, and the next start converts it.")
+        return
     facts, counts, graph = archive.read_facts(database), archive.count_live(database), installation.layout.database
     state = "ready" if set(facts.get("filled", ())) >= set(Store) else "filling"
     held = {store.value: counts[store] for store in Store}

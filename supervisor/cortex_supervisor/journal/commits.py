@@ -11,7 +11,8 @@ from typing import TypeVar
 import structlog
 
 from cortex_supervisor.journal.write import Write
-from cortex_supervisor.sqlite import displacement, size_of
+from cortex_supervisor.sqlite import size_of
+from cortex_supervisor.waiting import in_thread
 
 log = structlog.get_logger()
 
@@ -36,7 +37,8 @@ class Commits(ABC):
     something that has already happened, so it is kept until the disk takes it.
     """
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, displacement: Callable[[], str | None]) -> None:
+        self._displacement = displacement
         self.error: str | None = None
         self._connection = connection
         self._thread = ThreadPoolExecutor(1, "journal")
@@ -57,7 +59,7 @@ class Commits(ABC):
         """Writes that much and takes it out again."""
 
     async def append(self, write: Write) -> None:
-        if self.error or not self._appends:  # Once for each group: to look at the files gives up the GIL.
+        if self.error or not self._appends:  # Checked once for each group, since it costs two system calls.
             self.check_writable()
         self._appends.append(write)
         await self._next_commit()
@@ -70,12 +72,8 @@ class Commits(ABC):
             self._notes_are_due = True
             asyncio.get_running_loop().call_later(NOTE_SECONDS, self._work.set)
 
-    def displacement(self) -> str | None:
-        """Why the next start would not find what is written now."""
-        return displacement(self._connection)
-
     def check_writable(self) -> None:
-        if fault := self.error or self.displacement():
+        if fault := self.error or self._displacement():
             raise JournalError(f"the journal cannot be written ({fault})")
 
     async def settle(self) -> None:
@@ -136,11 +134,8 @@ class Commits(ABC):
                 log.info("the journal can be written again")
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
-        outcome = asyncio.get_running_loop().run_in_executor(self._thread, work)
-        outcome.add_done_callback(asyncio.Future.exception)  # Or one that nobody waits for any more is logged as a bug.
         try:
-            # Shielded, so that a commit that has been handed over is made even if we are cancelled.
-            return await asyncio.shield(outcome)
+            return await in_thread(work, on=self._thread)
         except sqlite3.Error as error:
             if not self.error:
                 log.error("the journal cannot be written", error=str(error))

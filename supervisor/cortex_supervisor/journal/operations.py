@@ -8,12 +8,12 @@ from cortex_supervisor.cortex.outcomes import has_unknown_effect
 from cortex_supervisor.cortex.receipts import first_answer, queued_answer
 from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.journal.commits import JournalError
-from cortex_supervisor.journal.database import Database
-from cortex_supervisor.journal.memories import MemoryQueue
-from cortex_supervisor.journal.proofs import ProofQueue
+from cortex_supervisor.journal.file import JournalFile
+from cortex_supervisor.journal.memory_queue import MemoryQueue
+from cortex_supervisor.journal.proof_queue import ProofQueue
 from cortex_supervisor.journal.queue import WriteQueue
-from cortex_supervisor.journal.states import UNACKNOWLEDGED, State
-from cortex_supervisor.journal.triples import TripleQueue
+from cortex_supervisor.journal.states import UNACKNOWLEDGED, WriteState
+from cortex_supervisor.journal.triple_queue import TripleQueue
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Cut, Failure
@@ -26,14 +26,14 @@ class JournalFull(JournalError):
 
 
 class Limits:
-    def __init__(self, current: Current, database: Database, count_writes: Callable[[], int]) -> None:
+    def __init__(self, current: Current, file: JournalFile, count_writes: Callable[[], int]) -> None:
         self._current = current
-        self._database = database
+        self._file = file
         self._count_writes = count_writes
 
     @property
     def full(self) -> bool:
-        return self._has_too_many() or self._database.size >= self._current.settings.supervisor.journal.max_bytes
+        return self._has_too_many() or self._file.size >= self._current.settings.supervisor.journal.max_bytes
 
     def check(self, *, already_on_disk: bool = False) -> None:
         """The write that takes the file past its size is kept, or the journal would refuse without ever being full."""
@@ -47,7 +47,6 @@ class Limits:
 class Operation:
     """For a request that stores nothing. It waits for the writes acknowledged before it, so that it sees them."""
 
-    can_be_queued = False
     can_be_settled = False
     """Whether we can find out, after our child's death, if the request had landed."""
 
@@ -55,15 +54,15 @@ class Operation:
         self.route = route
         self.request = request
         self._behind = behind
-        self._place = behind.database.next_seq if behind else 0
+        self._place = behind.file.next_seq if behind else 0
 
     def is_turn(self) -> bool:
         return self._behind is None or self._behind.has_delivered(max(self._place, self._behind.last_resent + 1))
 
     @property
     def may_go_early(self) -> bool:
-        """Whether a stale answer is better than none. A Cortex that may have lost anything gives worse than stale."""
-        return self.route.kind in (Kind.READ, Kind.VOLATILE) and (not self.awaits_recovery or self.is_stuck)
+        """A Cortex that has not been checked may have lost anything, so its answers are worse than stale."""
+        return not self.awaits_recovery or self.is_stuck
 
     @property
     def awaits_recovery(self) -> bool:
@@ -101,7 +100,7 @@ class UnknownOperation(Operation):
     async def answered(self, answer: Answer, pool: Pool) -> Answer:
         if has_unknown_effect(self.route, answer):
             self._triples.note_unknown_effect()
-            await self._triples.database.settle_if_possible()
+            await self._triples.file.settle_if_possible()
         return answer
 
 
@@ -112,11 +111,11 @@ class ProofOperation(Operation):
         self._sent = request
 
     def is_turn(self) -> bool:
-        return self._proofs.has_delivered(self._proofs.database.next_seq)
+        return self._proofs.has_delivered(self._proofs.file.next_seq)
 
     async def send(self, sender: Sender) -> Answer:
         if self.route.kind is not Kind.READ:
-            self._proofs.database.check_writable()
+            self._proofs.file.check_writable()
         self._sent = self._proofs.with_latest_ids(self.route, self.request)
         return await self._proofs.ask(self.route, self._sent, sender)
 
@@ -124,7 +123,7 @@ class ProofOperation(Operation):
         if answer.ok and self.route.kind is not Kind.READ:
             self._proofs.record(self.route, self._sent, answer, pool)
             try:
-                await self._proofs.database.settle()
+                await self._proofs.file.settle()
             except JournalError as error:
                 message = f"Cortex took it, but may yet lose it: {error}."
                 return Answer.error(504, "OUTCOME_UNKNOWN", message, "unavailable")
@@ -135,7 +134,7 @@ class _Ordered(Operation):
     def __init__(self, route: Route, request: Request, queue: WriteQueue, entry_id: str = "") -> None:
         super().__init__(route, request, queue)
         self._queue = queue
-        self._write = Write(queue.database.take_seq(), route, request, entry_id)
+        self._write = Write(queue.file.take_seq(), route, request, entry_id)
         queue.join(self._write)
 
     def is_turn(self) -> bool:
@@ -152,17 +151,16 @@ class BarrierOperation(_Ordered):
 
     async def send(self, sender: Sender) -> Answer:
         queue = self._queue
-        queue.database.check_writable()
+        queue.file.check_writable()
         answer = await queue.send(self._write, self.request, sender)
         if has_unknown_effect(self.route, answer):
             queue.note_unknown_effect()
         if answer.ok and sender.pool.recoverable:
             try:
                 await queue.flush(sender.pool)
-                # After a kill, a row that was still there would be replayed, and could undo this write.
-                if not await queue.changes.until(lambda: not queue.ledger.count(State.TO_ARCHIVE), sender.timeout):
-                    raise JournalError("the archive has not taken the writes before it")
-                await queue.database.settle()
+                # The rows of earlier writes must be gone, or a kill would have them replayed over this write.
+                await queue.feed.reach()
+                await queue.file.settle()
             except (Failure, JournalError) as failure:
                 raise Cut(f"Cortex took it, but it could not be saved: {failure}") from failure
         return answer
@@ -171,18 +169,16 @@ class BarrierOperation(_Ordered):
 class WriteOperation(_Ordered):
     """For a write that is on disk before it is sent, and that can wait there for Cortex."""
 
-    can_be_queued = True
-
     def __init__(self, route: Route, request: Request, queue: WriteQueue, limits: Limits, entry_id: str = "") -> None:
         super().__init__(route, request, queue, entry_id)
         self._limits = limits
 
     @property
-    def _state(self) -> State:
+    def _state(self) -> WriteState:
         return self._queue.ledger[self._write.seq]
 
     def send(self, sender: Sender) -> Awaitable[Answer]:
-        if self._state is State.ARRIVED:
+        if self._state is WriteState.ARRIVED:
             self._limits.check()
         return self._queue.transmit(self._write, sender)
 
@@ -196,20 +192,20 @@ class WriteOperation(_Ordered):
     async def enqueue(self, deaths: int) -> Answer | None:
         write = self._write
         receipt = await parsing(self.request.size, queued_answer, self.route, self.request, write.id)
-        if self._state is State.ARRIVED:
+        if self._state is WriteState.ARRIVED:
             self._limits.check()
             await self._queue.put_on_disk(write)
         if self._state not in UNACKNOWLEDGED:  # It was in doubt, and has been found meanwhile.
-            await self._queue.database.settle_if_possible()
+            await self._queue.file.settle_if_possible()
             return await parsing(self.request.size, first_answer, self.route, self.request, write.id)
         self._limits.check(already_on_disk=True)
         self._queue.enqueue(write, deaths)
         return receipt
 
     async def give_up(self) -> None:
-        if self._state in UNACKNOWLEDGED and self._state is not State.ARRIVED:
+        if self._state in UNACKNOWLEDGED and self._state is not WriteState.ARRIVED:
             self._queue.drop([self._write.seq])
-            await self._queue.database.settle_if_possible()
+            await self._queue.file.settle_if_possible()
 
 
 class RememberOperation(WriteOperation):
@@ -229,5 +225,5 @@ class RememberOperation(WriteOperation):
 
     async def answered(self, answer: Answer, pool: Pool) -> Answer:
         await super().answered(answer, pool)
-        await self._queue.database.settle_if_possible()
+        await self._queue.file.settle_if_possible()
         return answer

@@ -8,36 +8,33 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import structlog
 
-from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer, Request
+from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import Store
-from cortex_supervisor.journal.database import Database
+from cortex_supervisor.journal.feed import Feed
+from cortex_supervisor.journal.file import PAGE_WRITES, JournalFile
 from cortex_supervisor.journal.order import Claims
-from cortex_supervisor.journal.states import IN_QUEUE, Event, Ledger, State
-from cortex_supervisor.journal.write import Write
+from cortex_supervisor.journal.states import IN_QUEUE, UNACKNOWLEDGED, Ledger, WriteEvent, WriteState
+from cortex_supervisor.journal.write import Unsaved, Write
 from cortex_supervisor.policy.delivery import Record
 from cortex_supervisor.upstream.pool import Pool, Sender
-from cortex_supervisor.waiting import Changes
+from cortex_supervisor.waiting import Watch
 
 log = structlog.get_logger()
-
-PAGE_WRITES = 4000
-PAGE_BYTES = BODY_LIMIT - 64
-"""So that a page always fits in one batch."""
 
 
 class WriteQueue(ABC):
     store: Store
     may_be_overtaken = True
 
-    def __init__(self, database: Database, changes: Changes) -> None:
-        self.database = database
-        self.changes = changes
+    def __init__(self, file: JournalFile, feed: Feed, watch: Watch) -> None:
+        self.file = file
+        self.feed = feed
+        self.watch = watch
         self.ledger = Ledger()
         """For others to read. Only this class and its subclasses apply events."""
         self.ready = False
@@ -47,21 +44,16 @@ class WriteQueue(ABC):
         self.wakings = 0
         self.last_resent = 0
         """The latest write that a Cortex took and may have lost."""
-        self.news: set[int] = set()
-        """Writes that have been acknowledged or withdrawn since the archive last heard."""
-        self.unsaved_news: set[int] = set()
-        """The same, for those that Cortex has taken and is about to save."""
         self._clients: dict[int, Write] = {}
         self._in_flight = Claims()
         self._late = Claims()
         self._late_attempts: dict[asyncio.Future[Answer], int] = {}
-        for state, on_disk, marked in (
-            (State.QUEUED, "pending", False),
-            (State.QUEUED_IN_DOUBT, "pending", True),
-            (State.TO_ARCHIVE, "delivered", None),
-            (State.REJECTED, "rejected", None),
-        ):
-            self.ledger.restore(state, database.seqs_at_start(self.store, on_disk, marked=marked))
+        self.taken = 0
+        """How many writes Cortex has taken in this run of the daemon."""
+        rejected = file.seqs_at_start(self.store, "rejected")
+        self.ledger.apply(WriteEvent.SUBMIT, [*file.seqs_at_start(self.store, "pending"), *rejected])
+        self.ledger.apply(WriteEvent.DOUBT, file.seqs_at_start(self.store, "pending", marked=True))
+        self.ledger.apply(WriteEvent.REJECT, rejected)
 
     @abstractmethod
     def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
@@ -79,35 +71,35 @@ class WriteQueue(ABC):
     # While its client waits.
 
     def join(self, write: Write) -> None:
-        self.ledger.apply(Event.ARRIVE, [write.seq])
+        self.ledger.apply(WriteEvent.ARRIVE, [write.seq])
         self._clients[write.seq] = write
         self._in_flight.add(write)
 
     def leave(self, write: Write) -> None:
-        if self.ledger[write.seq] is State.ARRIVED:
-            self.ledger.apply(Event.DROP, [write.seq])
+        if self.ledger[write.seq] is WriteState.ARRIVED:
+            self.ledger.apply(WriteEvent.DROP, [write.seq])
         del self._clients[write.seq]
         self._in_flight.remove(write.seq)
-        self.changes.notify()
+        self.watch.notify()
 
     async def put_on_disk(self, write: Write) -> None:
-        if self.ledger[write.seq] is State.ARRIVED:
-            await self.database.append(write)
-            self.ledger.apply(Event.STORE, [write.seq])
+        if self.ledger[write.seq] is WriteState.ARRIVED:
+            await self.file.append(write)
+            self.ledger.apply(WriteEvent.STORE, [write.seq])
 
     def enqueue(self, write: Write, deaths: int) -> None:
-        self.ledger.apply(Event.QUEUE, [write.seq])
-        self.news.add(write.seq)
+        self.ledger.apply(WriteEvent.QUEUE, [write.seq])
+        self.feed.acknowledge(self.store, write.seq, write.id)
         if deaths:
             self.record_of(write.seq).deaths = deaths
         self.wake()
 
     def submit(self, writes: Sequence[Write]) -> None:
-        """Queues writes of our own. Their rows are committed with the other notes of this turn."""
+        """Queues changes of our own. Their rows are committed with the other notes of this turn."""
         for write in writes:
-            self.database.insert(write)
-        self.ledger.restore(State.QUEUED, seqs := [write.seq for write in writes])
-        self.unsaved_news.update(seqs)
+            self.file.insert(write)
+            self.feed.acknowledge(self.store, write.seq, write.id)
+        self.ledger.apply(WriteEvent.SUBMIT, [write.seq for write in writes])
         self.wake()
 
     # Sending.
@@ -122,10 +114,10 @@ class WriteQueue(ABC):
 
     async def load(self, seqs: Sequence[int]) -> list[Write]:
         """A page: the first of these queued writes."""
-        await self.database.settle_if_possible()  # Triples can be delivered from a full disk.
-        page = await self.database.load(seqs := seqs[:PAGE_WRITES], PAGE_BYTES)
+        await self.file.settle_if_possible()  # Triples can be delivered from a full disk.
+        page = await self.file.load(seqs := seqs[:PAGE_WRITES])
         if not page and (missing := [seq for seq in seqs if self.is_queued(seq)]):
-            self.database.check_writable()  # Their rows may be among the notes that the disk has not taken.
+            self.file.check_writable()  # Their rows may be among the notes that the disk has not taken.
             log.error("queued writes have no row in the journal, so they are dropped", writes=missing[:20])
             self.drop(missing)
         return page
@@ -133,10 +125,15 @@ class WriteQueue(ABC):
     def is_queued(self, seq: int) -> bool:
         return self.ledger[seq] in IN_QUEUE
 
+    def unsaved(self) -> Unsaved:
+        return Unsaved(
+            [*self.ledger.queue, *self.ledger.having(WriteState.DELIVERED, *UNACKNOWLEDGED)], self.file.next_seq
+        )
+
     def replayable(self, most: int) -> Sequence[int]:
         """The head of the queue, up to the first write whose client waits."""
         queue = self.ledger.queue
-        return queue[: min(most, bisect_left(queue, next(iter(self._clients), self.database.next_seq)))]
+        return queue[: min(most, bisect_left(queue, next(iter(self._clients), self.file.next_seq)))]
 
     def has_delivered(self, before: int) -> bool:
         queue = self.ledger.queue
@@ -158,7 +155,7 @@ class WriteQueue(ABC):
         """Ends replay's pause, since something may be able to go now."""
         self.stalled = False
         self.wakings += 1
-        self.changes.notify()
+        self.watch.notify()
 
     def detach(self) -> None:
         """The Cortex that was served is gone."""
@@ -168,55 +165,45 @@ class WriteQueue(ABC):
 
     def reject(self, write: Write, why: str) -> None:
         if self.is_queued(write.seq):  # It may have been dropped while in flight.
-            self.ledger.apply(Event.REJECT, [write.seq])
-            self.database.set_rejected(write.seq, why)
-            self.news.add(write.seq)
+            self.ledger.apply(WriteEvent.REJECT, [write.seq])
+            self.file.set_rejected(write.seq, why)
+            self.feed.withdraw(self.store, [write.seq])
             log.warning("rejected a queued write", write=write.seq, route=write.route.path, error=why)
 
-    def retry(self, seq: int) -> None:
+    def retry(self, seq: int, entry_id: str) -> None:
         """A rejected write joins the end of the queue, as a new one."""
-        self.ledger.apply(Event.DROP, [seq])
-        self.ledger.restore(State.QUEUED, [new_seq := self.database.take_seq()])
-        self.database.renumber(seq, new_seq)
-        self.news.add(new_seq)
+        self.ledger.apply(WriteEvent.DROP, [seq])
+        self.ledger.apply(WriteEvent.SUBMIT, [new_seq := self.file.take_seq()])
+        self.file.renumber(seq, new_seq)
+        self.feed.acknowledge(self.store, new_seq, entry_id)
 
     def drop(self, seqs: Collection[int]) -> None:
+        if acknowledged := [seq for seq in seqs if self.is_queued(seq)]:
+            self.feed.withdraw(self.store, acknowledged)
         if seqs:
-            self.news.update([seq for seq in seqs if self.is_queued(seq)])
-            self.ledger.apply(Event.DROP, seqs)
-            self.database.remove(seqs)
+            self.ledger.apply(WriteEvent.DROP, seqs)
+            self.file.remove(seqs)
 
-    # Handing over to the archive.
+    # Once Cortex has taken them.
 
-    @contextmanager
-    def taking_news(self, unsaved_too: bool) -> Iterator[list[int]]:
-        """It is news again if the archive fails to take it in."""
-        news, self.news = self.news, set()
-        if unsaved_too:
-            news, self.unsaved_news = news | self.unsaved_news, set()
-        try:
-            yield sorted(news)
-        except BaseException:
-            self.news |= news
-            raise
-
-    def archived(self, writes: Sequence[Write]) -> None:
-        seqs = [write.seq for write in writes]
-        self.ledger.apply(Event.ARCHIVE, seqs)
-        self.database.remove(seqs)
-        self.changes.notify()
-
-    def _deliver(self, writes: Sequence[Write]) -> list[int]:
-        """Those that were still wanted. A person may have dropped the others in flight."""
-        seqs = [write.seq for write in writes if self.ledger.allows(Event.DELIVER, write.seq)]
-        self.unsaved_news.update([seq for seq in seqs if not self.is_queued(seq)])
-        self.ledger.apply(Event.DELIVER, seqs)
+    def _deliver(self, writes: Sequence[Write], pool: Pool) -> list[int]:
+        """Those that the archive is to hold. A person may have dropped some while they were in flight."""
+        wanted = [write for write in writes if self.ledger.allows(WriteEvent.DELIVER, write.seq)]
+        seqs = [write.seq for write in wanted]
+        self.taken += len(seqs)
+        if pool.is_foreign:
+            self.drop(seqs)
+            return []
+        for write in wanted:
+            if not self.is_queued(write.seq):
+                self.feed.acknowledge(self.store, write.seq, write.id)
+        self.ledger.apply(WriteEvent.DELIVER, seqs)
         return seqs
 
     def _save(self, seqs: Collection[int]) -> None:
-        self.ledger.apply(Event.SAVE, seqs)
-        self.unsaved_news.difference_update(seqs)
-        self.changes.notify()
+        self.ledger.apply(WriteEvent.SAVE, seqs)
+        self.feed.release(seqs)
+        self.watch.notify()
 
     def _runs_late(self, write: Write, pool: Pool, answer: "asyncio.Future[Answer]") -> None:
         def ended(_: object) -> None:

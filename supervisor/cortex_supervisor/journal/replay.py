@@ -20,14 +20,15 @@ from cortex_supervisor.cortex.routes import API, Kind, lookup
 from cortex_supervisor.journal import order
 from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.commits import JournalError
-from cortex_supervisor.journal.queue import PAGE_WRITES, WriteQueue
+from cortex_supervisor.journal.file import PAGE_WRITES
+from cortex_supervisor.journal.queue import WriteQueue
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.delivery import worth_a_batch
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.attempt import Attempt, Outcome, attempt
 from cortex_supervisor.upstream.breakers import Breakers
 from cortex_supervisor.upstream.pool import Pool, Sender
-from cortex_supervisor.waiting import SLIGHT, Changes, Hold
+from cortex_supervisor.waiting import SLIGHT, Hold, Watch
 
 log = structlog.get_logger()
 
@@ -40,7 +41,7 @@ _BATCH = lookup("POST", f"{API}/triples/batch")
 class Serving(Protocol):
     """What the journal needs to know of the lifecycle."""
 
-    changes: Changes
+    watch: Watch
 
     @property
     def replay_pool(self) -> Pool | None: ...
@@ -69,7 +70,7 @@ class Replayer:
     async def run(self, pool: Pool) -> None:
         """Returns once the pool has closed, and what was in flight is accounted for."""
         queue = self._queue
-        while await queue.changes.until(lambda: pool.closed.is_set() or (queue.ready and queue.replayable(1))):
+        while await queue.watch.until(lambda: pool.closed.is_set() or (queue.ready and queue.replayable(1))):
             if pool.closed.is_set():
                 return
             wakings, started = queue.wakings, time.monotonic()
@@ -78,11 +79,11 @@ class Replayer:
             except JournalError:
                 pause = 1.0
             queue.stalled = pause > 0 and wakings == queue.wakings and not pool.closed.is_set()
-            queue.changes.notify()
+            queue.watch.notify()
             # However often it is woken, a queue that fails must leave time for those that work.
             rest = min(pause, 0.25, 4 * (time.monotonic() - started))
-            await queue.changes.until(pool.closed.is_set, rest)
-            await queue.changes.until(lambda: not queue.stalled, pause - rest)
+            await queue.watch.until(pool.closed.is_set, rest)
+            await queue.watch.until(lambda: not queue.stalled, pause - rest)
             queue.stalled = False
 
     async def _deliver(self, page: list[Write], pool: Pool) -> float:
@@ -104,12 +105,12 @@ class Replayer:
                 continue
             at += len(creates) or 1
             self._batch_size = min(PAGE_WRITES, 2 * self._batch_size)
-        self._queue.changes.notify()
-        await self._queue.database.settle_if_possible()  # Listings are about to show the new ids.
+        self._queue.watch.notify()
+        await self._queue.file.settle_if_possible()  # Listings are about to show the new ids.
         return 0.0
 
     async def _may_send(self, pool: Pool) -> bool:
-        await self._queue.changes.until(lambda: (self._serving.replay_pool and not pool.silent) or pool.closed.is_set())
+        await self._queue.watch.until(lambda: (self._serving.replay_pool and not pool.silent) or pool.closed.is_set())
         return not pool.closed.is_set()
 
     async def _attempt(self, write: Write, pool: Pool) -> Attempt:
@@ -185,7 +186,7 @@ class Replayer:
         if past_events:
             # While no event can go, any number may be waiting. They are not even read: whatever could clash with one
             # of them could clash with the head.
-            behind = [seq for seq, kind, _ in await queue.database.kinds_and_ids(behind) if kind != Kind.EVENTS]
+            behind = [seq for seq, kind, _ in await queue.file.kinds_and_ids(behind) if kind != Kind.EVENTS]
         passed = order.Claims(
             order.in_flight if past_events else partial(order.in_queue, latest_id=self._aliases.latest)
         )

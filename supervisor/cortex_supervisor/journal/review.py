@@ -11,8 +11,9 @@ from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.journal.queue import WriteQueue
-from cortex_supervisor.journal.states import IN_QUEUE, State
+from cortex_supervisor.journal.states import IN_QUEUE, WriteState
 from cortex_supervisor.settings.current import Current
+from cortex_supervisor.waiting import parsing
 from cortex_supervisor.words import counted
 
 PREVIEW_BYTES = 200
@@ -22,13 +23,13 @@ MOST_LISTED = 10_000
 class Review:
     def __init__(self, journal: Journal, current: Current, incidents: Incidents) -> None:
         self._journal = journal
-        self._database = journal.database
+        self._file = journal.file
         self._current = current
         self._incidents = incidents
 
     async def oldest_seconds(self) -> float | None:
         first = list(islice(self._pending(), 1))
-        writes = await self._database.load(first, 0) if first else []
+        writes = await self._file.load(first, 0) if first else []
         return max(0.0, time.time() - writes[0].accepted_at) if writes else None
 
     async def show(self, limit: int) -> dict[str, object]:
@@ -40,10 +41,10 @@ class Review:
 
     async def change(self, action: str, selection: Mapping[str, object]) -> dict[str, object]:
         try:
-            self._database.check_writable()
+            self._file.check_writable()
             seqs = self._select(selection)
-            (self._retry if action == "retry" else self._drop)(seqs)
-            await self._database.settle()
+            await self._retry(seqs) if action == "retry" else self._drop(seqs)
+            await self._file.settle()
         except JournalError as error:
             raise SupervisorError(f"cannot {action}: {error}. Free some disk space first.") from error
         return {"count": len(seqs)}
@@ -52,17 +53,19 @@ class Review:
         return iter(merge(*(queue.ledger.queue for queue in self._journal.queues)))
 
     def _rejected(self) -> list[int]:
-        return list(merge(*(queue.ledger.having(State.REJECTED) for queue in self._journal.queues)))
+        return list(merge(*(queue.ledger.having(WriteState.REJECTED) for queue in self._journal.queues)))
 
     def _queue_of(self, seq: int) -> WriteQueue | None:
-        return next((each for each in self._journal.queues if each.ledger[seq] in (*IN_QUEUE, State.REJECTED)), None)
+        return next(
+            (each for each in self._journal.queues if each.ledger[seq] in (*IN_QUEUE, WriteState.REJECTED)), None
+        )
 
     async def _describe(self, seq: int) -> dict[str, object] | None:
-        writes = await self._database.load([seq], 0)
+        writes = await self._file.load([seq], 0)
         if not writes or (queue := self._queue_of(seq)) is None:
             return None
         request, record = writes[0].request, queue.ledger.troubles.get(seq)
-        secret = names_any(request, self._current.settings.supervisor.protected_names)
+        secret = await parsing(request.size, names_any, request, self._current.settings.supervisor.protected_names)
         return {
             "id": seq,
             "state": "pending" if queue.is_queued(seq) else "rejected",
@@ -87,16 +90,16 @@ class Review:
                 return sorted(set(ids))
         raise SupervisorError('expected {"ids": [numbers]}, {"all": "rejected"} or {"all": "pending"}.')
 
-    def _retry(self, seqs: list[int]) -> None:
+    async def _retry(self, seqs: list[int]) -> None:
         """A rejected write joins the end of its queue. A waiting one is tried now."""
-        for seq in seqs:
+        for seq, _, entry_id in await self._file.kinds_and_ids(seqs):
             if (queue := self._queue_of(seq)) and not queue.is_queued(seq):
-                queue.retry(seq)
+                queue.retry(seq, entry_id)
         self._journal.try_now()
 
     def _drop(self, seqs: list[int]) -> None:
         for queue in self._journal.queues:
-            queue.drop([seq for seq in seqs if queue.ledger[seq] is not State.GONE])
+            queue.drop([seq for seq in seqs if queue.ledger[seq] is not WriteState.GONE])
             queue.wake()
         if seqs:
             self._incidents.record("queue", f"Dropped {counted(len(seqs), 'write')} on request.")

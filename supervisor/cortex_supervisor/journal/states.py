@@ -11,7 +11,7 @@ from enum import StrEnum, auto
 from cortex_supervisor.policy.delivery import Record
 
 
-class State(StrEnum):
+class WriteState(StrEnum):
     ARRIVED = auto()
     """Its client waits, and it has no row yet."""
     STORED = auto()
@@ -23,16 +23,16 @@ class State(StrEnum):
     QUEUED_IN_DOUBT = auto()
     DELIVERED = auto()
     """Cortex took it, and may yet lose it."""
-    TO_ARCHIVE = auto()
-    """It needs nothing more from Cortex, and its row stays until the archive has synced it."""
     REJECTED = auto()
     """Cortex refuses it. It is kept until a person decides."""
     GONE = auto()
-    """It has no row."""
+    """It needs nothing from Cortex. If it has a row, that only waits for the archive."""
 
 
-class Event(StrEnum):
+class WriteEvent(StrEnum):
     ARRIVE = auto()
+    SUBMIT = auto()
+    """It has no client: it is one of our own, or an earlier run left it."""
     STORE = auto()
     DOUBT = auto()
     CLEAR = auto()
@@ -43,28 +43,26 @@ class Event(StrEnum):
     """Cortex has restarted, and may not have it."""
     SAVE = auto()
     """Cortex has saved it, or the archive is to stand in for that."""
-    ARCHIVE = auto()
     REJECT = auto()
     DROP = auto()
     """Its client gets an error, or a person has discarded it."""
 
 
-_S, _E = State, Event
-TRANSITIONS: dict[State, dict[Event, State]] = {
-    _S.GONE: {_E.ARRIVE: _S.ARRIVED},
+_S, _E = WriteState, WriteEvent
+TRANSITIONS: dict[WriteState, dict[WriteEvent, WriteState]] = {
+    _S.GONE: {_E.ARRIVE: _S.ARRIVED, _E.SUBMIT: _S.QUEUED},
     _S.ARRIVED: {_E.STORE: _S.STORED, _E.DROP: _S.GONE},
     _S.STORED: {_E.DOUBT: _S.STORED_IN_DOUBT, _E.QUEUE: _S.QUEUED, _E.DELIVER: _S.DELIVERED, _E.DROP: _S.GONE},
     _S.STORED_IN_DOUBT: {_E.CLEAR: _S.STORED, _E.QUEUE: _S.QUEUED_IN_DOUBT, _E.DELIVER: _S.DELIVERED, _E.DROP: _S.GONE},
     _S.QUEUED: {_E.DOUBT: _S.QUEUED_IN_DOUBT, _E.DELIVER: _S.DELIVERED, _E.REJECT: _S.REJECTED, _E.DROP: _S.GONE},
     _S.QUEUED_IN_DOUBT: {_E.CLEAR: _S.QUEUED, _E.DELIVER: _S.DELIVERED, _E.REJECT: _S.REJECTED, _E.DROP: _S.GONE},
-    _S.DELIVERED: {_E.LOSE: _S.QUEUED, _E.SAVE: _S.TO_ARCHIVE},
-    _S.TO_ARCHIVE: {_E.ARCHIVE: _S.GONE},
+    _S.DELIVERED: {_E.LOSE: _S.QUEUED, _E.SAVE: _S.GONE},
     _S.REJECTED: {_E.DROP: _S.GONE},
 }
 
-UNACKNOWLEDGED = (State.ARRIVED, State.STORED, State.STORED_IN_DOUBT)
-IN_QUEUE = (State.QUEUED, State.QUEUED_IN_DOUBT)
-IN_DOUBT = (State.STORED_IN_DOUBT, State.QUEUED_IN_DOUBT)
+UNACKNOWLEDGED = (WriteState.ARRIVED, WriteState.STORED, WriteState.STORED_IN_DOUBT)
+IN_QUEUE = (WriteState.QUEUED, WriteState.QUEUED_IN_DOUBT)
+IN_DOUBT = (WriteState.STORED_IN_DOUBT, WriteState.QUEUED_IN_DOUBT)
 
 
 class Ledger:
@@ -75,14 +73,14 @@ class Ledger:
         """Of the queued writes that have had any."""
         self._queue = array("q")
         """Sorted. A long queue costs eight bytes a write, because plain QUEUED writes are here and nowhere else."""
-        self._states: dict[int, State] = {}
-        self._counts = dict.fromkeys(State, 0)
+        self._states: dict[int, WriteState] = {}
+        self._counts = dict.fromkeys(WriteState, 0)
 
-    def __getitem__(self, seq: int) -> State:
+    def __getitem__(self, seq: int) -> WriteState:
         if state := self._states.get(seq):
             return state
         at = bisect_left(self._queue, seq)
-        return State.QUEUED if at < len(self._queue) and self._queue[at] == seq else State.GONE
+        return WriteState.QUEUED if at < len(self._queue) and self._queue[at] == seq else WriteState.GONE
 
     @property
     def queue(self) -> Sequence[int]:
@@ -91,37 +89,30 @@ class Ledger:
     @property
     def kept(self) -> int:
         """How many are queued or rejected, which is what `journal.maxWrites` limits."""
-        return len(self._queue) + self._counts[State.REJECTED]
+        return len(self._queue) + self._counts[WriteState.REJECTED]
 
-    def count(self, state: State) -> int:
+    def count(self, state: WriteState) -> int:
         return self._counts[state]
 
-    def having(self, *states: State) -> list[int]:
+    def having(self, *states: WriteState) -> list[int]:
         """In order. For plain QUEUED writes, use `queue`."""
         return sorted([seq for seq, state in self._states.items() if state in states])
 
-    def allows(self, event: Event, seq: int) -> bool:
+    def allows(self, event: WriteEvent, seq: int) -> bool:
         return event in TRANSITIONS[self[seq]]
 
-    def restore(self, state: State, seqs: Collection[int]) -> None:
-        """For writes that an earlier run left on disk."""
-        self._move([(seq, State.GONE, state) for seq in seqs])
-
-    def apply(self, event: Event, seqs: Collection[int]) -> None:
+    def apply(self, event: WriteEvent, seqs: Collection[int]) -> None:
         """To all of them, or to none."""
         moves = []
         for seq in seqs:
             if (after := TRANSITIONS[before := self[seq]].get(event)) is None:
                 raise RuntimeError(f"internal error: write {seq} is {before}, so it cannot {event}")
             moves.append((seq, before, after))
-        self._move(moves)
-
-    def _move(self, moves: list[tuple[int, State, State]]) -> None:
         joining_or_leaving = set()
         for seq, before, after in moves:
             self._counts[before] -= 1
             self._counts[after] += 1
-            if after is State.QUEUED or after is State.GONE:
+            if after is WriteState.QUEUED or after is WriteState.GONE:
                 self._states.pop(seq, None)
             else:
                 self._states[seq] = after

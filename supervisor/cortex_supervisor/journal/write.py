@@ -2,11 +2,23 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cortex_supervisor.cortex import bodies
-from cortex_supervisor.cortex.messages import Request
+from cortex_supervisor.cortex.messages import JSON_HEADER, Request
 from cortex_supervisor.cortex.routes import Kind, Route, id_in, is_hex_id
 from cortex_supervisor.cortex.triples import Triple
+
+REPAIR_HEADERS = b"host: localhost\r\nx-cortex-client: cortex-supervisor\r\n" + JSON_HEADER
+"""They mark a write that only gives Cortex what the archive holds, and that is therefore no change."""
+
+
+class Unsaved(NamedTuple):
+    """The writes to one store that Cortex may not have, from a given moment on."""
+
+    seqs: list[int]
+    first_new: int
+    """Every write from this sequence number on is among them too."""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,8 +1,7 @@
 """How a running daemon differs from one that would be started now."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from cortex_supervisor import __version__
 from cortex_supervisor.client import Daemon, Status
@@ -38,7 +37,7 @@ def other_settings(daemon: Daemon, config: Path | None, *, advice: str | None = 
         wanted = shown(load(config).settings)
     except ConfigurationError as error:
         return f"The daemon runs with other settings, and these are wrong: {error}"
-    running = _settings_of(daemon)
+    running = daemon.contact["settings"]
     # The daemon was found through the data folder, so another path is another name for it.
     keys = [key for key, value in wanted.items() if running.get(key, value) != value and key != "cortex.dataDir"]
     if not keys:
@@ -46,11 +45,3 @@ def other_settings(daemon: Daemon, config: Path | None, *, advice: str | None = 
     command = "restart --daemon" if any(key in AT_DAEMON_START for key in keys) else "reload"
     advice = advice or f"To apply these, run `cortex-supervisor {command}`."
     return f"The daemon runs with other settings: {', '.join(keys)}. {advice}"
-
-
-def _settings_of(daemon: Daemon) -> Mapping[str, object]:
-    if isinstance(recorded := daemon.contact.get("settings"), dict):
-        return recorded
-    # Version 0.1.0 records none.
-    is_on_spare_port = any(reason["code"] == "spare_port" for reason in daemon.status["reasons"])
-    return {} if is_on_spare_port else {"cortex.port": urlsplit(daemon.url).port}

@@ -21,12 +21,6 @@ def replace(config: Path | None) -> dict[str, object]:
     layout = client.layout_of(config)
     old = client.connect(layout)
     pid, version = old.status["pid"], old.status["version"]
-    if client.exchange("GET", f"{old.url}/_supervisor/handover", client.TIMEOUT)[0] == 404:
-        raise SupervisorError(
-            f"the running daemon ({version}) cannot hand over. This once, run `cortex-supervisor stop` and then "
-            "`cortex-supervisor ensure`, or `systemctl restart` its unit. No write is lost, but connections are "
-            "refused for a moment."
-        )
     deadline = old.post("handover", {"python": sys.executable})["withinSeconds"] + time.monotonic()
     what = "ended before the installed version served"
     with suppress(psutil.NoSuchProcess):

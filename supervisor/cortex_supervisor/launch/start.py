@@ -1,6 +1,5 @@
 """Making sure that a daemon runs: finding it, or starting it through systemd or in the background."""
 
-import fcntl
 import json
 import os
 import sys
@@ -57,6 +56,8 @@ def find_or_start(config: str | os.PathLike[str] | None, timeout: float) -> tupl
                 elif url := _start_in_turn(config, layout, deadline):
                     return url, []
                 next_start = time.monotonic() + _BETWEEN_STARTS
+        except client.TooOld:
+            raise
         except client.TimedOut as error:
             obstacle = str(error).removesuffix(".")
         except OSError as error:
@@ -101,17 +102,13 @@ def _start_unit(scope: list[str], unit: str, deadline: float) -> None:
 
 def _start_in_turn(config: str | os.PathLike[str] | None, layout: Layout, deadline: float) -> str | None:
     """The URL, or None if somebody else is starting the daemon. Taking turns only saves work: it has its own lock."""
+    import filelock
+
     create_as_owner(layout)
-    with layout.ours.joinpath("launch.lock").open("a") as turn:
-        try:
-            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return None
-        try:
-            # The caller before us may have finished since we looked.
-            return None if client.find(layout) else _start_detached(config, layout, deadline)
-        finally:
-            fcntl.flock(turn, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked meanwhile.
+    with suppress(filelock.Timeout), filelock.FileLock(layout.ours / "launch.lock", blocking=False):
+        # The caller before us may have finished since we looked.
+        return None if client.find(layout) else _start_detached(config, layout, deadline)
+    return None
 
 
 def _start_detached(config: str | os.PathLike[str] | None, layout: Layout, deadline: float) -> str | None:

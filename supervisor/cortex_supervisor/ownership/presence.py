@@ -36,12 +36,7 @@ def folders_guarded_by(pid: int, layout: Layout) -> list[Path]:
 
 def is_copied(layout: Layout, contact: Mapping[str, Any]) -> bool:
     """Whether this record of a live daemon came with a copy of its folder."""
-    if folder := contact.get("folder"):
-        return tuple(folder) != identity(layout.data)
-    if is_guarded(layout):  # Version 0.1.0 does not record its folder.
-        return False
-    folders = folders_guarded_by(contact["pid"], layout)
-    return real(layout.data) not in folders if folders else layout.guard.exists()
+    return tuple(contact.get("folder", ())) != identity(layout.data)
 
 
 def holder(layout: Layout, *, deleted: bool = False) -> int | None:

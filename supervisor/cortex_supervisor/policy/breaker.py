@@ -16,7 +16,7 @@ from cortex_supervisor.policy.clock import Clock
 TRIALS_AT_ONCE = 2
 
 
-class State(StrEnum):
+class BreakerState(StrEnum):
     CLOSED = "closed"
     OPEN = "open"
     HALF_OPEN = "half-open"
@@ -30,7 +30,7 @@ class Breaker:
         threshold: int = 5,
         reset_seconds: float = 30,
         successes_to_close: int = 2,
-        on_change: Callable[[State], None] = lambda state: None,
+        on_change: Callable[[BreakerState], None] = lambda state: None,
     ) -> None:
         self.threshold = threshold
         self.reset_seconds = reset_seconds
@@ -38,34 +38,36 @@ class Breaker:
         self._clock = clock
         self._successes_to_close = successes_to_close
         self._on_change = on_change
-        self._state = State.CLOSED
+        self._state = BreakerState.CLOSED
         self._generation = 0
         self._since = 0.0
         self._successes = 0
         self._trials = 0
 
     @property
-    def state(self) -> State:
-        if self._state is State.OPEN and self._clock() - self._since >= self.reset_seconds:
-            self._enter(State.HALF_OPEN)
+    def state(self) -> BreakerState:
+        if self._state is BreakerState.OPEN and self._clock() - self._since >= self.reset_seconds:
+            self._enter(BreakerState.HALF_OPEN)
         return self._state
 
     @property
     def is_failing(self) -> bool:
         """It has opened, and no trial has succeeded since. Time alone does not change that."""
-        return self._state is not State.CLOSED and not self._successes
+        return self._state is not BreakerState.CLOSED and not self._successes
 
     @property
     def refusing(self) -> bool:
-        return self._state is not State.CLOSED and (self.state is State.OPEN or self._trials >= TRIALS_AT_ONCE)
+        return self._state is not BreakerState.CLOSED and (
+            self.state is BreakerState.OPEN or self._trials >= TRIALS_AT_ONCE
+        )
 
     @property
     def seconds_until_trial(self) -> float:
-        return self._since + self.reset_seconds - self._clock() if self.state is State.OPEN else 0.0
+        return self._since + self.reset_seconds - self._clock() if self.state is BreakerState.OPEN else 0.0
 
     def admit(self) -> int | None:
         """A permit for one attempt, to be handed back to `report` whatever happens; or None."""
-        if self._state is not State.CLOSED:
+        if self._state is not BreakerState.CLOSED:
             if self.refusing:
                 return None
             self._trials += 1
@@ -75,30 +77,30 @@ class Breaker:
         """`success` is None for an attempt that says nothing about Cortex."""
         if permit != self._generation:
             return
-        if self._state is State.HALF_OPEN:
+        if self._state is BreakerState.HALF_OPEN:
             self._trials -= 1
             self._successes += bool(success)
             if success is False:
-                self._enter(State.OPEN)
+                self._enter(BreakerState.OPEN)
             elif self._successes >= self._successes_to_close:
-                self._enter(State.CLOSED)
+                self._enter(BreakerState.CLOSED)
         elif success:
             self.failures = 0
         elif success is False:
             self.failures += 1
             if self.failures >= self.threshold:
-                self._enter(State.OPEN)
+                self._enter(BreakerState.OPEN)
 
     def reset(self) -> None:
-        self._enter(State.CLOSED)
+        self._enter(BreakerState.CLOSED)
 
-    def _enter(self, state: State) -> None:
+    def _enter(self, state: BreakerState) -> None:
         changed = state is not self._state
         self._state = state
         self._generation += 1
         self._since = self._clock()
         self._successes = self._trials = 0
-        if state is State.CLOSED:
+        if state is BreakerState.CLOSED:
             self.failures = 0
         if changed:
             self._on_change(state)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from cortex_supervisor.policy.breaker import State
+from cortex_supervisor.policy.breaker import BreakerState
 from cortex_supervisor.policy.liveness import Sign
 
 
@@ -71,7 +71,7 @@ class Facts:
     """Cortex runs, and is known to answer nothing."""
     probe_failures: int = 0
     spare_port: int | None = None
-    breakers: Mapping[str, State] = field(default_factory=dict)
+    breakers: Mapping[str, BreakerState] = field(default_factory=dict)
     """Those that have opened, and have had no successful trial since."""
     checks: Sequence[CheckResult] = ()
     pending: int = 0
@@ -186,9 +186,9 @@ def _archive(facts: Facts) -> Iterator[Reason]:
 
 def _features(facts: Facts) -> Iterator[Reason]:
     for feature, state in facts.breakers.items():
-        if state is State.OPEN:
+        if state is BreakerState.OPEN:
             yield Reason("breaker_open", f"{feature} requests keep failing, so they fall back.")
-        elif state is State.HALF_OPEN:
+        elif state is BreakerState.HALF_OPEN:
             yield Reason("breaker_open", f"{feature} requests kept failing, and no trial has succeeded since.")
 
 

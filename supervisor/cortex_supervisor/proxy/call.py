@@ -1,29 +1,41 @@
-"""One client's request, and what has become of it so far."""
+"""A client's request as a frozen value. All that depends on who asks, and on the dialect, is decided here. No I/O."""
 
 import math
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
 
-from cortex_supervisor.archive.reads import Reads
-from cortex_supervisor.cortex.empty import has_substitute
-from cortex_supervisor.cortex.lookups import is_about_one_thing
-from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor import dialect
+from cortex_supervisor.archive.answers import BY_PATH
+from cortex_supervisor.cortex.bodies import InvalidBody, snapshot_hazard
+from cortex_supervisor.cortex.empty import can_be_empty, can_be_skipped
+from cortex_supervisor.cortex.lookups import has_namespace
+from cortex_supervisor.cortex.messages import Request
 from cortex_supervisor.cortex.protected import names_any
-from cortex_supervisor.cortex.routes import Kind
-from cortex_supervisor.journal.operations import Operation
+from cortex_supervisor.cortex.routes import MEMORY_STATS, REPLAYABLE, Kind, Route
 from cortex_supervisor.policy.budget import Share
-from cortex_supervisor.policy.retry import Retries
-from cortex_supervisor.policy.silence import TICK, Silence
 from cortex_supervisor.settings.models import Settings
-from cortex_supervisor.waiting import Hold
 
-ARCHIVE_AFTER = 0.25
-"""The longest that a read waits for Cortex if the archive can answer it."""
+ARCHIVE_SECONDS = 15.0
 
 
-@dataclass(slots=True)
-class Client:
+class Fallback(Enum):
+    """What may stand in for an up-to-date answer of Cortex's."""
+
+    ARCHIVE = auto()
+    CORTEX_AGAIN = auto()
+    """The archive has declined a read that was hurried for its sake, so that read gets its whole wait after all."""
+    EMPTY = auto()
+    SKIPPED = auto()
+    QUEUED = auto()
+    STALE = auto()
+    """Cortex's answer, from before it has had the queued writes."""
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every request looks these up.
+
+
+class Client(NamedTuple):
     has_left: Callable[[], bool]
     share: Share
     remote: str | None = None
@@ -31,88 +43,58 @@ class Client:
     takes_fallbacks: bool = True
 
 
-@dataclass(slots=True)
-class Call:
-    operation: Operation
+class Call(NamedTuple):
+    route: Route
+    request: Request
+    """In Cortex's shape."""
     client: Client
     settings: Settings
-    hold: Hold
-    retries: Retries
     started: float
-    reads: Reads | None
-    """None once the archive has been asked in vain."""
-    is_protected: bool | None = None
-    """Worked out when it is first needed, unless the request is too large for the event loop to read."""
-    deadline: float = math.inf
-    """For Cortex's part. Only the dialect sets one."""
-    last_fault: Answer | None = None
-    """The latest 5xx or 429 that Cortex gave it."""
-    problem: str = ""
-    archive_problem: str = ""
-    """Why the archive did not give an answer that it has."""
-    unsettled: bool = False
-    """It may have landed, and there is no way to find out."""
-    held_seconds: float = 0.0
-    attempt_seconds: float = 0.0
-    attempts: int = 0
-    was_held: bool = False
-    """It has waited because Cortex was away or silent."""
-    is_spent: bool = False
-    """It has had all the attempts that it may have."""
-    is_crowded_out: bool = False
-    """Cortex is there, and other requests are in the way. So "nothing" would be no answer."""
-    _is_in_archive: bool = False
-
-    @property
-    def wants_the_truth(self) -> bool:
-        """Whether an empty, queued or stale answer could mislead this caller."""
-        if self.is_protected is None:
-            self.is_protected = names_any(self.operation.request, self.settings.supervisor.protected_names)
-        return self.is_protected or not self.client.takes_fallbacks
-
-    @property
-    def is_in_archive(self) -> bool:
-        if self.reads is not None and not self._is_in_archive:  # It may become able to, while the request waits.
-            route, request = self.operation.route, self.operation.request
-            self._is_in_archive = self.reads.can_answer(route, request) and not self.wants_the_truth
-        return self.reads is not None and self._is_in_archive
+    allows: frozenset[Fallback]
+    cortex_by: float = math.inf
+    """When we stop waiting for Cortex, whatever the settings would still allow."""
+    answer_by: float = math.inf
+    """When the client must have an answer."""
+    takes_duplicates: bool = False
+    """To create a triple that is there already counts as a success."""
+    never_resends: bool = False
+    """Its client gives a `remember` up after an error, so one that times out is queued and settled by us."""
 
     @property
     def has_fallback(self) -> bool:
-        operation = self.operation
-        return self.is_in_archive or (
-            (operation.can_be_queued or has_substitute(operation.route)) and not self.wants_the_truth
-        )
+        """One that needs neither Cortex nor the archive."""
+        return not self.allows.isdisjoint((Fallback.EMPTY, Fallback.SKIPPED, Fallback.QUEUED))
 
-    @property
-    def was_throttled(self) -> bool:
-        return self.last_fault is not None and self.last_fault.status == 429
+    def without(self, *fallbacks: Fallback) -> "Call":
+        return self._replace(allows=self.allows.difference(fallbacks))
 
-    @property
-    def in_dialect(self) -> bool:
-        return self.settings.supervisor.dialect == "mayros"
 
-    @property
-    def time_left(self) -> float:
-        """Until it should have its fallback."""
-        end = min(self.deadline, self.started + ARCHIVE_AFTER) if self.is_in_archive else self.deadline
-        return end - time.monotonic()
+def admit(route: Route, request: Request, client: Client, settings: Settings, started: float) -> Call:
+    """Raises InvalidBody for a request that must not reach Cortex."""
+    supervisor = settings.supervisor
+    if route.kind is Kind.REMEMBER and (hazard := snapshot_hazard(request.content_type, request.body)):
+        raise InvalidBody(422, "VALIDATION_ERROR", f"Validation failed: {hazard}")
+    if is_mayros := supervisor.dialect == "mayros":
+        request = dialect.for_cortex(route, request)
+    allows = frozenset[Fallback]()
+    if client.takes_fallbacks and not names_any(request, supervisor.protected_names):
+        allows = _suited_to(route, supervisor.archive.reads and not has_namespace(request), is_mayros)
+    if not is_mayros:
+        return Call(route, request, client, settings, started, allows)
+    share = dialect.READS_SHARE if Fallback.ARCHIVE in allows else dialect.OTHERS_SHARE
+    deadlines = (dialect.deadline(settings, started, each) for each in (share, dialect.WHOLE_SHARE))
+    return Call(route, request, client, settings, started, allows, next(deadlines), next(deadlines), True, True)
 
-    # What a connection asks of the one that it receives an answer for.
 
-    def has_room_for(self, size: int) -> bool:
-        if self.operation.route.kind is Kind.READ:
-            return self.client.share.take(size)
-        self.client.share.resize(size)  # It has taken effect, so its client must be told.
-        return True
-
-    def is_futile(self, silence: Silence) -> bool:
-        """A search that takes Cortex long would take the archive longer, so that is left to one that answers."""
-        route, request = self.operation.route, self.operation.request
-        if silence.is_certain:
-            return route.repeatable and self.has_fallback
-        return (
-            time.monotonic() + 2 * TICK >= self.started + ARCHIVE_AFTER
-            and self.is_in_archive
-            and (silence.is_suspected or is_about_one_thing(route, request))
-        )
+@cache
+def _suited_to(route: Route, may_use_archive: bool, with_statistics: bool) -> frozenset[Fallback]:
+    is_archived = route.path in BY_PATH or (with_statistics and route.path == MEMORY_STATS)
+    suits = {
+        Fallback.ARCHIVE: route.kind is Kind.READ and may_use_archive and is_archived,
+        Fallback.EMPTY: can_be_empty(route),
+        Fallback.SKIPPED: can_be_skipped(route),
+        Fallback.QUEUED: route.kind in REPLAYABLE,
+        Fallback.STALE: route.kind in (Kind.READ, Kind.VOLATILE),
+    }
+    suits[Fallback.CORTEX_AGAIN] = suits[Fallback.ARCHIVE]
+    return frozenset(fallback for fallback, does in suits.items() if does)

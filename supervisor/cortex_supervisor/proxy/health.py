@@ -8,8 +8,8 @@ from cortex_supervisor import dialect
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.policy.verdict import Status
-from cortex_supervisor.proxy.call import ARCHIVE_AFTER
-from cortex_supervisor.proxy.fallbacks import UNAVAILABLE
+from cortex_supervisor.proxy.forwarding import ARCHIVE_AFTER
+from cortex_supervisor.proxy.misses import UNAVAILABLE
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.report import Report
 from cortex_supervisor.waiting import Hold
@@ -40,7 +40,7 @@ class Health:
         journal = self._supervisor.journal
         return (
             self._current.settings.supervisor.dialect == "mayros"
-            and not (self._supervisor.view.exiting or journal.limits.full or journal.database.error)
+            and not (self._supervisor.view.exiting or journal.limits.full or journal.file.error)
             and all(map(self._supervisor.reads.is_sure_of, (Store.TRIPLES, Store.MEMORIES)))
         )
 
@@ -48,7 +48,7 @@ class Health:
         view, hold = self._supervisor.view, Hold(seconds)
         while True:
             patience = min(view.patience(seconds), deadline - time.monotonic())
-            await hold.until(view.changes, lambda: view.pool or not view.worth_waiting, patience)
+            await hold.until(view.watch, lambda: view.pool or not view.worth_waiting, patience)
             pool, prober = view.pool, self._supervisor.runner.prober
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(max(hold.left, _SHORTEST_PROBE_WAIT), deadline - time.monotonic())):

@@ -200,7 +200,7 @@ class Archive(Section):
     reads: StrictBool = True
     """Answer reads from the archive while Cortex cannot. With false they find nothing."""
     keep_days: Positive = 30
-    """How long the archive remembers what has been deleted."""
+    """How long the archive remembers what has been deleted. Only days on which the daemon runs count."""
 
 
 class Backup(Section):

@@ -1,10 +1,8 @@
 import sys
 
-from cortex_supervisor.standin.options import parse_flags, version
+from cortex_supervisor.standin.options import parse_flags, tell_version
 
-if {"--version", "-V"} & set(sys.argv):
-    print(f"AIngle Cortex v{version()}\nThis is the stand-in from cortex-supervisor, not the real server.")
-else:
+if not tell_version():
     # Imported late, so that a version check does not pay for it.
     from cortex_supervisor.standin.lifetime import run
 

@@ -1,8 +1,6 @@
 """One client's connection: HTTP/1.1 in, answers out in order."""
 
 import asyncio
-import socket
-import struct
 from collections.abc import Awaitable, Callable
 from typing import cast
 
@@ -24,7 +22,7 @@ class Connection(asyncio.Protocol):
         self._closing = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self.transport = cast(asyncio.Transport, transport)
         self._source = (transport.get_extra_info("peername") or [""])[0]
         self._everyone.add(self)
         self._worker = asyncio.create_task(self._serve_in_order())
@@ -56,7 +54,7 @@ class Connection(asyncio.Protocol):
         self._request.method = self._parser.get_method().decode()
         self._request.keep_alive = self._parser.should_keep_alive()
         if self._request.header("expect").lower() == "100-continue":
-            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, part: bytes) -> None:
         if len(self._request.body) <= BODY_LIMIT:
@@ -67,35 +65,29 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_open(self) -> bool:
-        return not self._transport.is_closing() or self._transport.get_write_buffer_size() > 0
+        return not self.transport.is_closing() or self.transport.get_write_buffer_size() > 0
 
     def send(self, request: Request, response: Response) -> None:
         closes = self._closing or not request.keep_alive
         lines = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items()).encode("latin-1")
         answer = Answer(response.status, lines, b"" if response.status == 204 else response.body)
-        self._transport.write(answer.encode(for_head=request.method == "HEAD", connection=b"close" * closes))
+        self.transport.write(answer.encode(for_head=request.method == "HEAD", connection=b"close" * closes))
         self._open_requests -= 1
         if closes or response.headers.get("connection") == "close":
-            self._transport.close()
+            self.transport.close()
 
     def end_with(self, data: bytes) -> None:
-        self._transport.write(data)
-        self._transport.close()
-
-    def reset(self) -> None:
-        if not self._transport.is_closing():
-            no_linger = struct.pack("ii", 1, 0)
-            self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
-            self._transport.abort()
+        self.transport.write(data)
+        self.transport.close()
 
     def close_when_idle(self) -> None:
         self._closing = True
         if not self._open_requests:
-            self._transport.close()
+            self.transport.close()
 
     async def _serve_in_order(self) -> None:
         try:
             while request := await self._waiting.get():
                 await self._serve(self, request)
         finally:
-            self._transport.close()
+            self.transport.close()

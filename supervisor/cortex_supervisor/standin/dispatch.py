@@ -1,6 +1,5 @@
-"""The way of one request: allowance, faults, then its route."""
+"""The way of one request: its allowance, and then its route."""
 
-import asyncio
 import os
 import re
 import time
@@ -8,11 +7,8 @@ from urllib.parse import unquote
 
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.standin.connection import Connection
-from cortex_supervisor.standin.control import Control
-from cortex_supervisor.standin.faults import Faults
 from cortex_supervisor.standin.messages import Handler, Request, Response, Routes, answer, refusal
-from cortex_supervisor.standin.options import variable
-from cortex_supervisor.standin.output import STDERR, die, write
+from cortex_supervisor.standin.output import STDERR, write
 
 PER_MINUTE = 100
 
@@ -39,12 +35,10 @@ def too_many_requests() -> Response:
 
 
 class Dispatcher:
-    def __init__(self, routes: Routes, faults: Faults) -> None:
-        self._faults = faults
+    def __init__(self, routes: Routes) -> None:
         self._allowance = Allowance()
-        self._control = Control(faults)
         self._by_path: dict[str, dict[str, Handler]] = {}
-        for route, handler in (routes | self._control.routes()).items():
+        for route, handler in routes.items():
             method, path = route.split()
             methods = self._by_path.setdefault(path, {})
             methods[method] = handler
@@ -53,24 +47,20 @@ class Dispatcher:
         self._templates = {path: path.replace("{id}", "([^/]+)") for path in self._by_path if "{id}" in path}
 
     async def serve(self, connection: Connection, request: Request) -> None:
-        if request.target.startswith("/_standin/"):
-            connection.send(request, self._route(request))
-            return
-        self._control.record(request)
         headers = self._allowance.take(request.source)
         if headers is None:
             connection.send(request, too_many_requests())
         elif request.header("authorization").startswith("Bearer ") and "AINGLE_JWT_SECRET" not in os.environ:
             write(STDERR, b"thread 'tokio-runtime-worker' panicked: AINGLE_JWT_SECRET is not set\n")
             connection.end_with(b"")
-        elif response := await self._faults.serve(connection, request, self._route):
+        elif response := await self.respond(connection, request):
             response.headers = headers | response.headers
             connection.send(request, response)
-            if request.path == "/api/v1/health" and (delay := variable("DIE_AFTER_HEALTH_MS")):
-                last_words = "Error: the stand-in died after its health check"
-                asyncio.get_running_loop().call_later(int(delay) / 1000, die, 3, last_words)
 
-    def _route(self, request: Request) -> Response:
+    async def respond(self, connection: Connection, request: Request) -> Response | None:
+        return self.route(request)
+
+    def route(self, request: Request) -> Response:
         methods = self._methods_at(request)
         if not methods:
             return Response(404)

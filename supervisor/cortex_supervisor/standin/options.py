@@ -1,9 +1,10 @@
-"""Cortex's flags, read as forgivingly as it reads them, and the stand-in's own variables."""
+"""Cortex's flags, read as forgivingly as it reads them."""
 
-import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
+VERSION = "0.9.1"
 _SHORT = {"-h": "--host", "-p": "--port"}
 
 
@@ -33,9 +34,8 @@ def parse_flags(arguments: list[str]) -> Options:
     )
 
 
-def variable(name: str, default: str = "") -> str:
-    return os.environ.get(f"STANDIN_{name}") or default
-
-
-def version() -> str:
-    return variable("VERSION", "0.9.1")
+def tell_version() -> bool:
+    """If that is what it was asked for."""
+    if is_asked := bool({"--version", "-V"} & set(sys.argv)):
+        print(f"AIngle Cortex v{VERSION}\nThis is the stand-in from cortex-supervisor, not the real server.")
+    return is_asked

@@ -1,12 +1,9 @@
-"""The log, the trace file, and last words."""
+"""The log, and last words."""
 
 import contextlib
 import os
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import NoReturn
-
-from cortex_supervisor.standin.options import variable
 
 STDOUT, STDERR = 1, 2
 
@@ -25,12 +22,6 @@ def write(descriptor: int, data: bytes) -> None:
 
 def log(message: str, level: str = "INFO") -> None:
     write(STDOUT, os.fsencode(f"{now().replace('+00:00', 'Z')} {level:>5} aingle_cortex: {message}\n"))
-
-
-def trace(line: str) -> None:
-    if path := variable("TRACE"):
-        with Path(path).open("a", encoding="utf-8") as file:
-            file.write(line + "\n")
 
 
 def die(code: int, message: str) -> NoReturn:

@@ -9,7 +9,7 @@ from cortex_supervisor.standin.events import Events
 from cortex_supervisor.standin.graph import Graph
 from cortex_supervisor.standin.memory import Memory
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer
-from cortex_supervisor.standin.options import variable, version
+from cortex_supervisor.standin.options import VERSION
 from cortex_supervisor.standin.output import log, now
 from cortex_supervisor.standin.proofs import Proofs
 from cortex_supervisor.standin.table import Table
@@ -30,10 +30,9 @@ class Service:
             self._proofs = Table(None)
         self._memory = Memory()
         self._sandboxes: dict[str, str] = {}
-        if variable("FORGET") == "triples":
-            self._remove_subjects("")
-            self.save_tables()
-        if self._folder and variable("FORGET") != "memories":
+
+    def load_memories(self) -> None:
+        if self._folder:
             snapshot.load(self._folder, self._memory)
 
     def routes(self) -> Routes:
@@ -77,7 +76,7 @@ class Service:
         graph = {"triple_count": len(rows)}
         for index, part in enumerate(("subject", "predicate", "object")):
             graph[f"{part}_count"] = len({repr(row[index]) for row in rows})
-        return answer({"graph": graph, "server": {"connected_clients": 0, "uptime_seconds": 0, "version": version()}})
+        return answer({"graph": graph, "server": {"connected_clients": 0, "uptime_seconds": 0, "version": VERSION}})
 
     def _flush(self, _: Request) -> Response:
         self._graph.table.save()
@@ -92,9 +91,9 @@ class Service:
         namespace = self._sandboxes.pop(request.id, None)
         if namespace is None:
             return answer({"deleted": False, "error": "sandbox not found"})
-        return answer({"deleted": True, "namespace": namespace, "triples_removed": self._remove_subjects(namespace)})
+        return answer({"deleted": True, "namespace": namespace, "triples_removed": self.remove_subjects(namespace)})
 
-    def _remove_subjects(self, prefix: str) -> int:
+    def remove_subjects(self, prefix: str) -> int:
         keys = [key for key, triple in self._graph.find().items() if triple.subject.startswith(prefix)]
         for key in keys:
             self._graph.remove(key)

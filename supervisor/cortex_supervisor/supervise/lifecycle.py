@@ -15,7 +15,8 @@ import structlog
 
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.files import has_room, identity
+from cortex_supervisor.files import has_room
+from cortex_supervisor.folder import FolderWatcher
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.orphan import stop_orphan
@@ -59,9 +60,8 @@ class Lifecycle:
         ownership: Ownership,
         runner: Runner,
         incidents: Incidents,
-        displacement: Callable[[], str | None],
+        folder: FolderWatcher,
     ) -> None:
-        """`displacement` names a file of ours that is no longer in the data folder."""
         self.restarts: dict[str, int] = dict.fromkeys(_CAUSES, 0)
         self.last_exit: Exit | None = None
         self.gave_up = False
@@ -76,8 +76,8 @@ class Lifecycle:
         self._budget = RestartBudget(time.monotonic)
         self._orders: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], asyncio.Future[Any]]] = asyncio.Queue()
         self._start_at = 0.0
-        self._displacement = displacement
-        self._stores: dict[Path, object] = {}
+        self._folder = folder
+        self._stores = layout.database, layout.proofs
         self._last_tried: object = None
         self._swaps = Swaps(current, runner.binaries)
 
@@ -149,7 +149,7 @@ class Lifecycle:
         """Waits until Cortex runs, or is known not to for now."""
         phases = self._phases
         passing = (Phase.STARTING, Phase.STOPPING, Phase.UPDATING)
-        await phases.changes.until(lambda: phases.phase not in passing or phases.exiting, timeout)
+        await phases.watch.until(lambda: phases.phase not in passing or phases.exiting, timeout)
         return phases.phase
 
     async def _order(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -194,7 +194,7 @@ class Lifecycle:
     async def _bring_up(self) -> None:
         if self._phases.phase in (Phase.BACKOFF, Phase.STOPPING):
             self._phases.fire(Event.START, self._phases.why)
-        if fault := self._displacement():
+        if fault := self._folder.displacement():
             self._pause(Event.FAIL, fault, LOOK_SECONDS)
             return
         interrupted = Plan.find(self._layout)
@@ -238,25 +238,18 @@ class Lifecycle:
 
     def _serve(self) -> None:
         self.gave_up = False
-        self._note_stores()
+        self._folder.opened(*self._stores)
         self._runner.serve()
-
-    def _note_stores(self) -> None:
-        files = [store / "db" for store in (self._layout.database, self._layout.proofs)]
-        self._stores = {file: opened for file in files if (opened := identity(file))}
-
-    def _has_lost_its_stores(self) -> bool:
-        return any(identity(file) != opened for file, opened in self._stores.items())
 
     async def _watch_stores(self, pool: Pool) -> None:
         """Cortex goes on writing to deleted files. The next child is repaired from the archive."""
-        while not self._has_lost_its_stores():
+        while not self._folder.moved(*self._stores):
             await asyncio.sleep(LOOK_SECONDS)
         pool.close(_LOST_FILES)
 
     async def _kill_if_displaced(self) -> None:
         """On SIGTERM it would save its memories by path, over those of whatever folder is there now."""
-        if self._runner.child and self._displacement() and self._has_lost_its_stores():
+        if self._runner.child and self._folder.displacement() and self._folder.moved(*self._stores):
             await self._runner.reap(kill_after=0)
 
     async def _watch(self) -> None:
@@ -290,7 +283,7 @@ class Lifecycle:
         pool, prober, liveness = runner.pool, runner.prober, runner.liveness
         assert pool and prober
         async for _ in prober.rounds():
-            if pool.owned and not self._displacement():
+            if pool.owned and not self._folder.displacement():
                 with suppress(OSError):
                     self._ownership.lock.take()
                 await self._watch_storage(pool)
@@ -342,7 +335,7 @@ class Lifecycle:
 
     async def _move(self, candidate: Path) -> Moved:
         self._refuse_if_attached("update")
-        if fault := self._displacement():
+        if fault := self._folder.displacement():
             raise SupervisorError(f"cannot update: {fault}.")
         target = binary.install_path(self._current.settings.cortex.binary_path)
         await resolve_peers(self._current)
@@ -359,7 +352,7 @@ class Lifecycle:
                 if interrupted := Plan.find(self._layout):
                     await self._updater.undo(interrupted)
             moved = await self._updater.move(candidate, target)
-            self._note_stores()
+            self._folder.opened(*self._stores)
         finally:
             if self._phases.phase is Phase.UPDATING:
                 self._start_afresh()

@@ -8,10 +8,10 @@ from enum import StrEnum, auto
 from cortex_supervisor.policy.clock import Clock
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.upstream.pool import Pool
-from cortex_supervisor.waiting import Changes
+from cortex_supervisor.waiting import Watch
 
 
-class State(StrEnum):
+class CortexState(StrEnum):
     STARTING = auto()
     RUNNING = auto()
     BACKOFF = auto()
@@ -44,11 +44,11 @@ class Event(StrEnum):
     ENDED = auto()
 
 
-_S, _E = State, Event
+_S, _E = CortexState, Event
 # An order interrupts whatever the lifecycle was doing, and so can a fault of the disk.
 _ORDERS = {_E.STOP: _S.STOPPING, _E.UPDATE: _S.UPDATING, _E.EXIT: _S.EXITING}
 _AT_ANY_TIME = _ORDERS | {_E.START: _S.STARTING, _E.FAIL: _S.FAILED}
-TRANSITIONS: dict[State, dict[Event, State]] = {
+TRANSITIONS: dict[CortexState, dict[Event, CortexState]] = {
     _S.STARTING: _AT_ANY_TIME | {_E.SERVE: _S.RUNNING, _E.BACK_OFF: _S.BACKOFF, _E.FIND_NONE: _S.ABSENT},
     _S.RUNNING: _AT_ANY_TIME | {_E.BACK_OFF: _S.BACKOFF},
     _S.BACKOFF: _AT_ANY_TIME,
@@ -63,17 +63,17 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     _S.EXITED: {},
 }
 
-_EXITING = (State.EXITING, State.EXITING_DRAIN, State.EXITED)
-_REPLAYING = (State.RUNNING, State.STOPPING_DRAIN, State.UPDATING_DRAIN, State.EXITING_DRAIN)
+_EXITING = (CortexState.EXITING, CortexState.EXITING_DRAIN, CortexState.EXITED)
+_REPLAYING = (CortexState.RUNNING, CortexState.STOPPING_DRAIN, CortexState.UPDATING_DRAIN, CortexState.EXITING_DRAIN)
 
 
 class View:
     """Which Cortex clients may use now, and why there is none."""
 
     def __init__(self, clock: Clock) -> None:
-        self.changes = Changes()
+        self.watch = Watch()
         """Notified of every change here, in the pool and in the journal, so that one wait can cover them all."""
-        self._state = State.STARTING
+        self._state = CortexState.STARTING
         self._why = ""
         self._pool: Pool | None = None
         self._clock = clock
@@ -93,12 +93,12 @@ class View:
     @property
     def trouble(self) -> str:
         """Why there is no pool. Never empty."""
-        return self._why or ("it has just stopped" if self._state is State.RUNNING else f"it is {self.phase}")
+        return self._why or ("it has just stopped" if self._state is CortexState.RUNNING else f"it is {self.phase}")
 
     @property
     def pool(self) -> Pool | None:
         """For clients."""
-        return self.replay_pool if self._state is State.RUNNING else None
+        return self.replay_pool if self._state is CortexState.RUNNING else None
 
     @property
     def replay_pool(self) -> Pool | None:
@@ -111,7 +111,7 @@ class View:
 
     @property
     def exited(self) -> bool:
-        return self._state is State.EXITED
+        return self._state is CortexState.EXITED
 
     @property
     def worth_waiting(self) -> bool:
@@ -121,7 +121,7 @@ class View:
         """For how much longer it helps a request with a fallback to wait, if an outage may cost it `limit` in all."""
         if self._last_start > limit or (self.pool and self.pool.silent):
             return 0.0
-        has_just_died = self._state is State.RUNNING and not self.pool
+        has_just_died = self._state is CortexState.RUNNING and not self.pool
         return limit if has_just_died else limit - (self._clock() - self._outage_began)
 
 
@@ -133,10 +133,10 @@ class Phases(View):
         if (after := TRANSITIONS[self._state].get(event)) is None or (event is Event.SERVE) != bool(pool):
             raise RuntimeError(f"internal error: Cortex is {self._state}, so it cannot {event}")
         now = self._clock()
-        if self._state is State.RUNNING:
+        if self._state is CortexState.RUNNING:
             self._outage_began = now
         if event is Event.SERVE and self._start_began is not None:
             self._last_start = now - self._start_began
         self._start_began = now if event is Event.START else None
         self._state, self._why, self._pool = after, why, pool or self._pool
-        self.changes.notify()
+        self.watch.notify()

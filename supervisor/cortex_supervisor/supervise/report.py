@@ -12,7 +12,7 @@ import psutil
 from cortex_supervisor import __version__
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.journal.commits import JournalError
-from cortex_supervisor.journal.states import State
+from cortex_supervisor.journal.states import WriteState
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address
 from cortex_supervisor.policy.verdict import Facts, Verdict, judge
@@ -55,8 +55,8 @@ class Report:
                 pending=journal.pending,
                 rejected=journal.rejected,
                 journal_full=journal.limits.full,
-                journal_error=journal.database.error,
-                displacement=journal.database.displacement(),
+                journal_error=journal.file.error,
+                displacement=self.supervisor.folder.displacement(),
                 flush_error=journal.triples.flush_error,
                 damaged_journals=self._set_aside("journal"),
                 lost_snapshots=self._set_aside(LOST),
@@ -92,9 +92,9 @@ class Report:
             "journal": {
                 "pending": journal.pending,
                 "rejected": journal.rejected,
-                "unsaved": journal.triples.ledger.count(State.DELIVERED),
+                "unsaved": journal.triples.ledger.count(WriteState.DELIVERED),
                 "oldestSeconds": oldest,
-                "bytes": journal.database.size,
+                "bytes": journal.file.size,
                 "limit": self.current.settings.supervisor.journal.max_writes,
             },
             "archive": self._archive(),

@@ -18,7 +18,6 @@ from cortex_supervisor.cortex.secrets import child_secrets
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import set_aside
 from cortex_supervisor.incidents import Incidents
-from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
@@ -29,7 +28,7 @@ from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.child import Child, Exit
 from cortex_supervisor.supervise.health import Prober
 from cortex_supervisor.supervise.phases import Event, Phases
-from cortex_supervisor.supervise.snapshot_guard import SnapshotGuard, keep_what_was_saved
+from cortex_supervisor.supervise.snapshot_guard import SnapshotGuard
 from cortex_supervisor.update.binaries import Binaries
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.contents import read_memory_stats
@@ -151,7 +150,7 @@ class Runner:
             pool = await self.quiesce(order, insist=False)
         except Failure as failure:
             log.warning("Cortex does not answer, so it is stopped without a flush", error=str(failure))
-        is_whole = journal.triples.is_verified and journal.proofs.has_delivered(journal.database.next_seq)
+        is_whole = journal.triples.is_verified and journal.proofs.has_delivered(journal.file.next_seq)
         is_saved = pool is not None and not journal.triples.flush_error
         ended = await self.reap()
         if order is Event.EXIT:
@@ -172,14 +171,14 @@ class Runner:
         def is_quiet() -> bool:
             return pool.closed.is_set() or not pool.attempts_under_way
 
-        await phases.changes.until(is_quiet, deadline - time.monotonic())
+        await phases.watch.until(is_quiet, deadline - time.monotonic())
         await self._flush(pool, insist)
         phases.fire(Event.DRAIN)
         try:
             await self._journal.drain(pool, deadline - time.monotonic())
         finally:
             phases.fire(Event.DRAINED)
-        await phases.changes.until(is_quiet, max(1.0, deadline - time.monotonic()))
+        await phases.watch.until(is_quiet, max(1.0, deadline - time.monotonic()))
         await self._flush(pool, insist)
         return pool
 
@@ -193,8 +192,6 @@ class Runner:
             ended = await self.child.end(patience if kill_after is None else kill_after)
             with suppress(OSError):
                 self._layout.child_record.unlink()
-            if self.serving_since is not None and not self._journal.database.displacement():
-                await in_thread(keep_what_was_saved, self._layout)
         self.child = self.pool = self.prober = self.serving_since = None
         return ended
 
@@ -229,8 +226,7 @@ class Runner:
         message = f"Cortex could not open {damaged.name}, so it is rebuilt from the archive. It is kept in {kept}."
         self._incidents.record("repair", message, bad=True)
         if store is Store.PROOFS:
-            with suppress(JournalError):  # So that all that is put back counts as a repair.
-                await self._keeper.archive.set_unsaved(store, 0)
+            self._journal.proofs.at_risk = 0  # So that all that is put back counts as a repair.
         return True
 
     async def _starts_on_trial(self, path: Path, *, with_proofs: bool) -> bool:
@@ -266,7 +262,7 @@ class Runner:
 
     def _connect(self, host: str, port: int, *, lanes: int = 1, owned: bool = False) -> tuple[Pool, Prober]:
         triples = partial(self._keeper.archive.count, Store.TRIPLES)
-        pool = Pool(self._current, host, port, self._phases.changes, lanes=lanes, owned=owned, triples=triples)
+        pool = Pool(self._current, host, port, self._phases.watch, lanes=lanes, owned=owned, triples=triples)
         self.pool, self.prober = pool, Prober(pool, self._current, self.liveness)
         self.liveness.failures = 0
         return self.pool, self.prober

@@ -1,9 +1,8 @@
 """Sees to it that Cortex starts with its memories.
 
 Cortex overwrites its snapshot in place, and when it cannot load one it starts empty, says `healthy`, and overwrites
-that too. So we keep copies, judge each start by what Cortex holds, and go back through the copies until one loads.
-Each is tried first as the archive amends it, and then as it is.
-Every method blocks on the disk.
+that too. So we judge each start by what Cortex holds, and keep a copy of the last snapshot that loaded. Each
+snapshot is tried first as the archive amends it, and then as it is. Every method blocks on the disk.
 """
 
 from collections.abc import Iterable
@@ -35,11 +34,13 @@ class SnapshotGuard:
         """Puts the best snapshot in place. Returns what a person should be told, if anything."""
         layout = self._layout
         present = Snapshot.in_folder(layout.data)
-        trial = Snapshot.in_copy(layout.trial_snapshot)
-        if trial and trial.ids and not (present and present.ids):
-            present = trial  # A child that we never got to judge has overwritten it.
+        copies = list(filter(None, map(Snapshot.in_copy, layout.snapshot_copies())))
+        if not self._all_archived and copies and copies[0].ids and present and present.ids == frozenset():
+            present = copies[0]  # A child that we never got to judge may have overwritten it.
+        if not copies and present and present.ids:
+            self._copy(present.with_embedder_id())
         options = [present.with_embedder_id(), present.with_default_embedder()] if present and present.is_whole else []
-        options += filter(None, map(Snapshot.in_copy, (layout.saved_snapshot, layout.loaded_snapshot)))
+        options += copies
         self._others = [option for index, option in enumerate(options) if option not in options[:index]]
         if present and present.is_whole:
             self._give(self._others.pop(0))
@@ -81,16 +82,14 @@ class SnapshotGuard:
             return f"The memory snapshot {fault}, so {source} was put in its place.{kept}"
         lost = stamped(layout.set_aside, LOST)
         self._set_aside.rename(lost) if self._set_aside else lost.mkdir()
-        for copy in (layout.trial_snapshot, layout.saved_snapshot, layout.loaded_snapshot):
-            with suppress(FileNotFoundError):
-                copy.rename(lost / copy.name)
+        for copy in layout.snapshot_copies():
+            copy.rename(lost / copy.name)
         self._give(None)
         return f"The memory snapshot {fault}, and there is no copy that loads. It is kept in {lost}."
 
     def confirm(self) -> None:
-        with suppress(FileNotFoundError):
-            self._layout.trial_snapshot.replace(self._layout.loaded_snapshot)
-        self._layout.saved_snapshot.unlink(missing_ok=True)
+        if self.given:
+            self._copy(self.given)
 
     def _give(self, snapshot: Snapshot | None) -> None:
         self._unamended = snapshot
@@ -108,18 +107,11 @@ class SnapshotGuard:
         else:
             self._layout.snapshot.unlink(missing_ok=True)
         self.given = snapshot
-        self._layout.trial_snapshot.unlink(missing_ok=True)
-        if snapshot:
-            _copy_if_new(snapshot, self._layout.trial_snapshot, self._layout)
 
-
-def keep_what_was_saved(layout: Layout) -> None:
-    """After the exit of a child that had loaded its memories."""
-    if snapshot := Snapshot.in_folder(layout.data):
-        _copy_if_new(snapshot.with_embedder_id(), layout.saved_snapshot, layout, if_whole=True)
-
-
-def _copy_if_new(snapshot: Snapshot, path: Path, layout: Layout, *, if_whole: bool = False) -> None:
-    if snapshot != Snapshot.in_copy(layout.loaded_snapshot) and (not if_whole or snapshot.is_whole):
+    def _copy(self, snapshot: Snapshot) -> None:
+        layout = self._layout
         with suppress(OSError):  # On a full disk, the older copy has to do.
-            snapshot.write_copy(path)
+            if snapshot != Snapshot.in_copy(layout.snapshot_copy):
+                snapshot.write_copy(layout.snapshot_copy)
+            for other in set(layout.snapshot_copies()) - {layout.snapshot_copy}:
+                other.unlink()

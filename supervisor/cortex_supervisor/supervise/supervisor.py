@@ -11,6 +11,7 @@ from cortex_supervisor.archive.reads import Reads
 from cortex_supervisor.backup.restorer import Restorer
 from cortex_supervisor.backup.schedule import Schedule
 from cortex_supervisor.backup.upkeep import Upkeep
+from cortex_supervisor.folder import FolderWatcher
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.journal.review import Review
@@ -31,10 +32,11 @@ class Supervisor:
     def __init__(self, current: Current, layout: Layout, address: Address, logbook: Logbook) -> None:
         phases = Phases(time.monotonic)
         self.view: View = phases
-        self.incidents = incidents = Incidents(layout.incidents)
-        self.breakers = Breakers(current.settings.cortex.resilience, incidents, phases.changes)
-        self.journal = Journal(layout, current, self.view, self.breakers, incidents)
-        self.archive = Archive(layout, current, self.journal, phases.changes, incidents)
+        self.folder = folder = FolderWatcher(layout)
+        self.incidents = incidents = Incidents(layout.incidents, folder.displacement)
+        self.breakers = Breakers(current.settings.cortex.resilience, incidents, phases.watch)
+        self.journal = Journal(layout, folder, current, self.view, self.breakers, incidents)
+        self.archive = Archive(layout, folder, current, self.journal, phases.watch, incidents)
         self.reads = Reads(layout, current, self.archive, self.journal)
         self._keeper = Keeper(self.archive, self.journal, layout, current, incidents)
         self.review = Review(self.journal, current, incidents)
@@ -44,9 +46,7 @@ class Supervisor:
         self.backups = Schedule(layout, current, self.upkeep, incidents)
         self.ownership = Ownership(current, layout, address)
         self.runner = Runner(current, layout, phases, self.journal, self._keeper, incidents, logbook)
-        self.lifecycle = Lifecycle(
-            current, layout, phases, self.ownership, self.runner, incidents, self.journal.database.displacement
-        )
+        self.lifecycle = Lifecycle(current, layout, phases, self.ownership, self.runner, incidents, folder)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.TaskGroup]:
@@ -66,7 +66,7 @@ class Supervisor:
         finally:
             self.reads.close()
             self.archive.close()
-            self.journal.database.close()
+            self.journal.file.close()
 
 
 class _Finished(Exception):

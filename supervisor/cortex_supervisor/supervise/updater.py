@@ -14,8 +14,8 @@ from cortex_supervisor.layout import Layout
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.phases import Event, View
 from cortex_supervisor.supervise.runner import Runner, StartFailed, Unfit
-from cortex_supervisor.update.backup import Backup, prune
 from cortex_supervisor.update.plan import Plan, mode_for
+from cortex_supervisor.update.rollback import RollbackCopy, prune
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.contents import Census, shortfall, take_census
 from cortex_supervisor.waiting import in_thread
@@ -56,13 +56,13 @@ class Updater:
     async def move(self, candidate: Path, target: Path) -> Moved:
         """Call it with the lock held. `candidate` is `target` itself if somebody has already swapped the file."""
         staged = target if candidate == target else self._staged_for(target)
-        backup = None
+        rollback = None
         try:
             try:
-                old, backup = await in_thread(self._get_ready, candidate, staged, target)
+                old, rollback = await in_thread(self._get_ready, candidate, staged, target)
                 before = await self._stop(old, self._runner.binaries.proven if staged == target else None)
-                await in_thread(backup.copy_data)
-                plan = Plan(self._layout, backup, target, await in_thread(_link_text, target))
+                await in_thread(rollback.copy_data)
+                plan = Plan(self._layout, rollback, target, await in_thread(_link_text, target))
                 await in_thread(plan.write)
             except (OSError, Failure) as error:
                 raise Cancelled(f"The update was cancelled, and nothing was changed: {error}") from error
@@ -71,9 +71,9 @@ class Updater:
             self._incidents.record("update", str(error).splitlines()[0], bad=True)
             raise
         finally:
-            await in_thread(self.clean_up, backup)
+            await in_thread(self.clean_up, rollback)
         new = self._runner.version
-        message = f"Updated Cortex from {old or 'an unknown version'} to {new}." if backup.binary.exists() else None
+        message = f"Updated Cortex from {old or 'an unknown version'} to {new}." if rollback.binary.exists() else None
         moved = Moved(message or f"Installed Cortex {new} at {target}.", old, new)
         self._incidents.record("update", moved.message)
         return moved
@@ -81,7 +81,7 @@ class Updater:
     def let_stand(self, interrupted: Plan) -> None:
         """Somebody else's Cortex has the data now, so going back would discard what is written to it."""
         interrupted.remove()
-        message = f"An interrupted update was not undone, as another Cortex runs. See {self._layout.backups}."
+        message = f"An interrupted update was not undone, as another Cortex runs. See {self._layout.rollback_copies}."
         self._incidents.record("update", message, bad=True)
 
     async def undo(self, interrupted: Plan) -> None:
@@ -97,7 +97,7 @@ class Updater:
         """
         return target.with_name(f".cortex-supervisor-candidate-{zlib.crc32(os.fsencode(self._layout.data)):08x}")
 
-    def _get_ready(self, candidate: Path, staged: Path, target: Path) -> tuple[binary.Version | None, Backup]:
+    def _get_ready(self, candidate: Path, staged: Path, target: Path) -> tuple[binary.Version | None, RollbackCopy]:
         """All that can be done while the old one still serves."""
         binaries, configured = self._runner.binaries, self._current.settings.cortex.binary_path
         old = binaries.proven if binaries.is_swapped(target, configured) else target if target.is_file() else None
@@ -108,7 +108,7 @@ class Updater:
         version = None
         with suppress(SupervisorError):
             version = binaries.version(old) if old else None
-        return version, Backup.begin(self._layout, old)
+        return version, RollbackCopy.begin(self._layout, old)
 
     async def _stop(self, old: binary.Version | None, stand_by: Path | None) -> Census | None:
         """What the old one held after the drain; None if it is down.
@@ -132,7 +132,7 @@ class Updater:
         runner, target = self._runner, plan.target
         try:
             await in_thread(_swap, staged, target)
-            pool = await runner.start(target, mend=not plan.backup.binary.exists())
+            pool = await runner.start(target, mend=not plan.rollback.binary.exists())
             if before and (missing := await shortfall(pool, before)):
                 raise StartFailed(f"came up with {missing}")
             await in_thread(plan.remove)
@@ -146,7 +146,7 @@ class Updater:
         runner.serve()
         await in_thread(runner.binaries.prove, target)
 
-    def clean_up(self, latest: Backup | None = None) -> None:
+    def clean_up(self, latest: RollbackCopy | None = None) -> None:
         """Removes what an update leaves behind, however it ended."""
         settings = self._current.settings
         with suppress(OSError):

@@ -12,12 +12,12 @@ from typing import NamedTuple
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import copy_file, read_record, sync, write_record
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.update.backup import Backup
+from cortex_supervisor.update.rollback import RollbackCopy
 
 
 class Plan(NamedTuple):
     layout: Layout
-    backup: Backup
+    rollback: RollbackCopy
     target: Path
     link: str | None = None
     """What `target` pointed to, if it was a symbolic link."""
@@ -29,12 +29,18 @@ class Plan(NamedTuple):
         match read_record(layout.update_plan):
             case {"backup": str(name), "target": str(target), **rest}:
                 link = rest.get("link")
-                return cls(layout, Backup(layout, layout.backups / name), Path(target), str(link) if link else None)
+                return cls(
+                    layout,
+                    RollbackCopy(layout, layout.rollback_copies / name),
+                    Path(target),
+                    str(link) if link else None,
+                )
         raise _cannot_undo(layout, "its plan cannot be read")
 
     def write(self) -> None:
         write_record(
-            self.layout.update_plan, {"backup": self.backup.folder.name, "target": str(self.target), "link": self.link}
+            self.layout.update_plan,
+            {"backup": self.rollback.folder.name, "target": str(self.target), "link": self.link},
         )
 
     def remove(self) -> None:
@@ -43,8 +49,7 @@ class Plan(NamedTuple):
 
     def undo(self) -> None:
         try:
-            self.backup.restore_data()
-            self.layout.trial_snapshot.unlink(missing_ok=True)
+            self.rollback.restore_data()
             self._restore_binary()
             self.remove()
         except OSError as error:
@@ -52,7 +57,7 @@ class Plan(NamedTuple):
 
     def _restore_binary(self) -> None:
         """What a link points to is never written: it may be a package manager's."""
-        old, linked = self.backup.binary, self.target.parent / self.link if self.link else None
+        old, linked = self.rollback.binary, self.target.parent / self.link if self.link else None
         if old.exists() and not (linked and linked.is_file() and filecmp.cmp(linked, old, shallow=False)):
             copy_file(old, self.target, mode_for(self.target))
             return
@@ -69,6 +74,6 @@ def mode_for(target: Path) -> int:
 
 def _cannot_undo(layout: Layout, why: str) -> SupervisorError:
     return SupervisorError(
-        f"cannot undo an unfinished update: {why}. The old binary and data are in {layout.backups}. Mend the cause, "
-        f"or restore them yourself and remove {layout.update_plan}; then run `restart`"
+        f"cannot undo an unfinished update: {why}. The old binary and data are in {layout.rollback_copies}. "
+        f"Mend the cause, or restore them yourself and remove {layout.update_plan}; then run `restart`"
     )

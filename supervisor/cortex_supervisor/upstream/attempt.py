@@ -73,6 +73,6 @@ async def attempt(pool: Pool, route: Route, sending: Awaitable[Answer], counts: 
     finally:
         pool.attempts_under_way -= 1
         if not pool.attempts_under_way:
-            pool.changes.notify()
+            pool.watch.notify()
     counts[Outcome.ANSWERED if result.outcome is Outcome.TOO_LARGE else result.outcome] += 1
     return result

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cortex_supervisor.cortex.memories import Entry, snapshot_entry
 from cortex_supervisor.cortex.routes import PROOF_TYPES
 from cortex_supervisor.upstream.connection import Cut
-from cortex_supervisor.upstream.graph import PATIENCE, count_triples
+from cortex_supervisor.upstream.graph_requests import PATIENCE, count_triples
 from cortex_supervisor.upstream.pool import Pool
 
 MOST_PROOFS_LISTED = 1000

@@ -20,7 +20,7 @@ from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Connection, Cut, Failure, OnLate, Recipient, Unsent
 from cortex_supervisor.upstream.lanes import Lanes
 from cortex_supervisor.upstream.watchdog import Watchdog
-from cortex_supervisor.waiting import Changes, Hold
+from cortex_supervisor.waiting import Hold, Watch
 
 IDLE_CONNECTIONS = 1024
 OWN_ANSWER_BYTES = 1024**3
@@ -60,7 +60,7 @@ class Pool:
         current: Current,
         host: str,
         port: int,
-        changes: Changes | None = None,
+        watch: Watch | None = None,
         *,
         lanes: int = 1,
         owned: bool = False,
@@ -69,9 +69,11 @@ class Pool:
         self.host = host
         self.port = port
         self.owned = owned
-        self.changes = changes or Changes()
+        self.watch = watch or Watch()
         self.recoverable = owned and "--cluster" not in current.settings.supervisor.extra_args
         """Whether we will see this Cortex crash, and may then resend what it lost."""
+        self.is_foreign = False
+        """It has other data than the archive, so nothing that it takes may enter the archive."""
         self.lanes = Lanes(lanes, grows=current.settings.supervisor.lanes is None)
         self.closed = asyncio.Event()
         self.fault: str | None = None
@@ -92,7 +94,7 @@ class Pool:
         self._remote_of: dict[Connection, str] = {}
         self._silence = Silence(time.monotonic, _ONE_LANE_PROBE_SECONDS if lanes == 1 else 0.0)
         self._watchdog = Watchdog(
-            self._connections, self._silence, self._probe, lambda: self.last_scan, self.changes.notify
+            self._connections, self._silence, self._probe, lambda: self.last_scan, self.watch.notify
         )
 
     @property
@@ -176,7 +178,7 @@ class Pool:
             self.fault = fault
             self.closed.set()
             self._watchdog.stop()
-            self.changes.notify()
+            self.watch.notify()
         for connection in list(self._connections):
             connection.abort(Cut(f"Cortex is gone: {fault}" if fault else "Cortex is stopping"))
 
@@ -196,7 +198,7 @@ class Pool:
         def ended(_: object) -> None:
             timer.cancel()
             self.attempts_under_way -= 1
-            self.changes.notify()
+            self.watch.notify()
 
         hang = f"it left a write unanswered for {LONGEST_WRITE:g} s"
         timer = asyncio.get_running_loop().call_later(LONGEST_WRITE, self.close, hang)

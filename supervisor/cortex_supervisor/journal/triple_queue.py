@@ -8,15 +8,16 @@ import structlog
 from cortex_supervisor.cortex.outcomes import blames_storage
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.sled import Syncer
-from cortex_supervisor.journal.database import Database
+from cortex_supervisor.journal.feed import Feed, News
+from cortex_supervisor.journal.file import JournalFile
 from cortex_supervisor.journal.queue import WriteQueue
-from cortex_supervisor.journal.states import UNACKNOWLEDGED, Event, State
+from cortex_supervisor.journal.states import UNACKNOWLEDGED, WriteEvent, WriteState
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Cut, Failure
-from cortex_supervisor.upstream.graph import read_tips
+from cortex_supervisor.upstream.graph_requests import read_tips
 from cortex_supervisor.upstream.pool import Pool
-from cortex_supervisor.waiting import Changes
+from cortex_supervisor.waiting import Watch
 
 log = structlog.get_logger()
 
@@ -27,14 +28,14 @@ ONE_LANE_FLUSH_SECONDS = 10.0
 class TripleQueue(WriteQueue):
     store = Store.TRIPLES
 
-    def __init__(self, database: Database, changes: Changes, current: Current, syncer: Syncer) -> None:
-        super().__init__(database, changes)
+    def __init__(self, file: JournalFile, feed: Feed, watch: Watch, current: Current, syncer: Syncer) -> None:
+        super().__init__(file, feed, watch)
         self.flush_error: str | None = None
         self.to_resend = 0
         self.is_verified = False
         """The present graph is known to match the archive, so its tips are worth noting."""
-        self.saved_tips: list[str] | None = None
-        """Of the last flush or verification, until the archive has noted them."""
+        self.tips: list[str] | None = None
+        """Of the last flush or verification in this run of the daemon."""
         self._current = current
         self._syncer = syncer
         self._flushing = asyncio.Lock()
@@ -42,23 +43,20 @@ class TripleQueue(WriteQueue):
     @property
     def unknown_effects(self) -> int:
         """How many writes there have ever been whose effect only Cortex knows."""
-        return self.database.counters["unknown_effects"]
+        return self.file.counters["unknown_effects"]
 
     def count_unknown_effects_from(self, compared: int) -> None:
-        """A journal that is younger than the archive has counted fewer, and its next ones would pass for compared."""
-        self.database.counters["unknown_effects"] = max(self.unknown_effects, compared)
+        """After the journal was lost, the count must go on from the archive's, or new effects would seem compared."""
+        self.file.counters["unknown_effects"] = max(self.unknown_effects, compared)
 
     def note_unknown_effect(self) -> None:
-        self.database.set_counter("unknown_effects", self.unknown_effects + 1)
-        self.changes.notify()
+        self.file.set_counter("unknown_effects", self.unknown_effects + 1)
+        self.watch.notify()
 
-    def set_verified(self, tips: list[str]) -> None:
-        self.is_verified, self.saved_tips = True, tips
-        self.changes.notify()
-
-    def forget_tips(self, noted: list[str] | None) -> None:
-        if self.saved_tips is noted:
-            self.saved_tips = None
+    def note_tips(self, tips: list[str]) -> None:
+        if tips != self.tips:
+            self.tips = tips
+            self.feed.add(News.SAVED, tips)
 
     def take_resent(self) -> int:
         resent, self.to_resend = self.to_resend, 0
@@ -70,7 +68,7 @@ class TripleQueue(WriteQueue):
         return await asyncio.to_thread(lambda: set().union(*(write.triple_ids() for write in sent))) if sent else set()
 
     def delivered(self, writes: Sequence[Write], pool: Pool) -> None:
-        seqs = self._deliver(writes)
+        seqs = self._deliver(writes, pool)
         if not pool.recoverable:
             self._save(seqs)
         elif pool.closed.is_set():  # Its answer was the last thing that Cortex said.
@@ -78,13 +76,13 @@ class TripleQueue(WriteQueue):
 
     def detach(self) -> None:
         super().detach()
-        self._lose(self.ledger.having(State.DELIVERED))
+        self._lose(self.ledger.having(WriteState.DELIVERED))
         self.flush_error, self.is_verified = None, False
         self._syncer.forget()
 
     async def tend(self, pool: Pool) -> None:
         while True:
-            await self.changes.until(lambda: self.ledger.count(State.DELIVERED) or self.flush_error)
+            await self.watch.until(lambda: self.ledger.count(WriteState.DELIVERED) or self.flush_error)
             pause = self._current.settings.supervisor.journal.flush_ms / 1000
             await asyncio.sleep(pause if pool.lanes.count > 1 else max(pause, ONE_LANE_FLUSH_SECONDS))
             try:
@@ -97,7 +95,7 @@ class TripleQueue(WriteQueue):
 
     async def flush(self, pool: Pool, timeout: float | None = None) -> None:
         async with self._flushing:
-            covered = self.ledger.having(State.DELIVERED)
+            covered = self.ledger.having(WriteState.DELIVERED)
             # Before the flush, or they could name an action that a kill will lose.
             tips = await read_tips(pool, timeout) if self.is_verified else None
             await pool.ask("POST", "flush", timeout=timeout)
@@ -107,12 +105,11 @@ class TripleQueue(WriteQueue):
                 raise Cut(f"its files cannot be synced ({error})") from error
             self.flush_error = None
             if not pool.closed.is_set():
-                self.saved_tips = tips if tips is not None else self.saved_tips
+                if tips is not None:  # The rows stay until the archive has these, which show up a graph without them.
+                    self.note_tips(tips)
                 self._save(covered)
 
     def _lose(self, seqs: list[int]) -> None:
-        self.ledger.apply(Event.LOSE, seqs)
-        self.news.update(self.unsaved_news.intersection(seqs))
-        self.unsaved_news.difference_update(seqs)
+        self.ledger.apply(WriteEvent.LOSE, seqs)
         self.last_resent = max([self.last_resent, *seqs])
         self.to_resend += len(seqs)

@@ -1,4 +1,4 @@
-"""One stay of a triple, memory or proof, and the request that makes it again. No I/O."""
+"""A triple, memory or proof as the archive holds it, and the request that makes it again. No I/O."""
 
 import json
 import math
@@ -19,7 +19,7 @@ JSON = "application/json"
 CHECKPOINT = as_json(Kind.CHECKPOINT)
 
 
-class Span(NamedTuple):
+class Stored(NamedTuple):
     """The three parts are as in `archive.changes.Change`."""
 
     store: str
@@ -27,10 +27,9 @@ class Span(NamedTuple):
     subject: str
     predicate: str | None
     content: str
-    began: float = 0.0
-    began_by: str | None = None
-    ended: float | None = None
-    ended_by: str | None = None
+    created_at: float = 0.0
+    earlier_ids: str = ""
+    """With commas between them."""
 
     @property
     def kind(self) -> str:
@@ -68,10 +67,10 @@ class Span(NamedTuple):
 
 
 def key_of(store: str, entry_id: str, subject: str, content: str) -> str:
-    """Equal for spans that say the same. A memory or proof that is put back has another id and time."""
+    """Equal for entries that say the same. A memory or proof that is put back has another id and time."""
     if store == Store.TRIPLES:
         return entry_id
-    said = Span(store, entry_id, subject, None, content).fields() or [entry_id]
+    said = Stored(store, entry_id, subject, None, content).fields() or [entry_id]
     return blake3(json.dumps(said, sort_keys=True).encode()).hexdigest()
 
 

@@ -8,8 +8,9 @@ from collections import deque
 from pathlib import Path
 
 from cortex_supervisor.standin import output
-from cortex_supervisor.standin.faults import Faults
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer, error
+from tests.standin.environment import trace
+from tests.standin.faults import Faults
 
 _KEPT_REQUESTS = 10_000
 _KEPT_BODY_BYTES = 32 * 1024 * 1024
@@ -32,7 +33,7 @@ class Control:
         }
 
     def record(self, request: Request) -> None:
-        output.trace(f"request {request.method} {request.target}")
+        trace(f"request {request.method} {request.target}")
         self._requests.append(request)
         self._body_bytes += len(request.body)
         while len(self._requests) > _KEPT_REQUESTS or self._body_bytes > _KEPT_BODY_BYTES:

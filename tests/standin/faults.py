@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import signal
+import socket
+import struct
 from collections import defaultdict
 from typing import Any
 
@@ -58,7 +60,7 @@ class Faults:
         if rule.get("kill"):
             os.kill(os.getpid(), signal.SIGKILL)
         elif rule.get("reset"):
-            connection.reset()
+            _reset(connection.transport)
         elif "raw" in rule:
             connection.end_with(rule["raw"].encode("latin-1"))
         elif not rule.get("hang"):
@@ -87,3 +89,10 @@ def _scripted(rule: Rule) -> Response:
         response = answer(body, rule["status"])
     response.headers |= {name.lower(): str(value) for name, value in rule.get("headers", {}).items()}
     return response
+
+
+def _reset(transport):
+    if not transport.is_closing():
+        no_linger = struct.pack("ii", 1, 0)
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+        transport.abort()

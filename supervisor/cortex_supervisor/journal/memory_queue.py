@@ -11,15 +11,16 @@ from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Kind, Store, id_in
 from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.commits import JournalError
-from cortex_supervisor.journal.database import Database
-from cortex_supervisor.journal.entries import EntryQueue
+from cortex_supervisor.journal.entry_queue import EntryQueue
+from cortex_supervisor.journal.feed import Feed
+from cortex_supervisor.journal.file import JournalFile
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.capacity import Capacity
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.contents import Listed, list_memories, read_memory_stats
 from cortex_supervisor.upstream.pool import Pool, Sender
-from cortex_supervisor.waiting import Changes
+from cortex_supervisor.waiting import Watch
 
 SWEEP_SECONDS = 2.0
 ONE_LANE_SWEEP_SECONDS = 30.0
@@ -29,8 +30,8 @@ _SWEEP_SHARE = 1 / 20
 class MemoryQueue(EntryQueue):
     store = Store.MEMORIES
 
-    def __init__(self, database: Database, changes: Changes, aliases: Aliases, current: Current) -> None:
-        super().__init__(database, changes, aliases)
+    def __init__(self, file: JournalFile, feed: Feed, watch: Watch, aliases: Aliases, current: Current) -> None:
+        super().__init__(file, feed, watch, aliases)
         self.capacity = Capacity(DEFAULT_MAX_ENTRIES, DEFAULT_MAX_BYTES)
         self.strangers: list[Listed] = []
         """Found in Cortex and of no write that we know, until the archive has taken them."""
@@ -53,7 +54,7 @@ class MemoryQueue(EntryQueue):
         super().delivered(writes, pool)
         self._changed = True
         if forgotten := [w.id or id_in(w.route, w.request) for w in writes if w.route.kind is Kind.FORGET]:
-            self.database.drop_known_memories(forgotten)
+            self.file.drop_known_memories(forgotten)
 
     async def measure(self, pool: Pool) -> int:
         """Learns a new Cortex's limits, and says how many memories it holds."""
@@ -66,7 +67,7 @@ class MemoryQueue(EntryQueue):
 
     async def begin_with(self, archived: Set[str], strangers: Set[str], pool: Pool) -> None:
         """A new Cortex has loaded exactly these. A `remember` in doubt may be among the strangers."""
-        known = await self.database.known_memories()
+        known = await self.file.known_memories()
         self._update_known(known, archived | (known & strangers if self._must_look else strangers))
         await self.settle_doubts(pool)
 
@@ -75,7 +76,7 @@ class MemoryQueue(EntryQueue):
         async with self._one_at_a_time:
             if self._must_look:
                 await self._look(pool)
-            known, memories = await self.database.known_memories(), await list_memories(pool)
+            known, memories = await self.file.known_memories(), await list_memories(pool)
             if not self._must_look:
                 self._update_known(known, {memory.id for memory in memories})
             return memories
@@ -83,7 +84,7 @@ class MemoryQueue(EntryQueue):
     async def tend(self, pool: Pool) -> None:
         took = 0.0
         while True:
-            await self.changes.until(lambda: self._changed)
+            await self.watch.until(lambda: self._changed)
             await asyncio.sleep(
                 max(SWEEP_SECONDS if pool.lanes.count > 1 else ONE_LANE_SWEEP_SECONDS, took / _SWEEP_SHARE)
             )
@@ -97,7 +98,7 @@ class MemoryQueue(EntryQueue):
             async with self._one_at_a_time:
                 self._changed, was_out_of_room = False, self.capacity.may_have_evicted
                 stats = await read_memory_stats(pool)
-                if was_out_of_room and stats.held != await self.database.count_known_memories():
+                if was_out_of_room and stats.held != await self.file.count_known_memories():
                     await self._look(pool)
                     self.capacity.has_evicted = True
                 self.capacity.observe(stats.held, stats.bytes)
@@ -106,16 +107,16 @@ class MemoryQueue(EntryQueue):
 
     def _landed(self, write: Write, new_id: str, pool: Pool) -> None:
         super()._landed(write, new_id, pool)
-        self.database.add_known_memories([new_id])
+        self.file.add_known_memories([new_id])
         self.capacity.add(len(write.request.body))
 
     def _update_known(self, known: Set[str], held: Set[str]) -> None:
         if known != held:
-            self.database.drop_known_memories(known - held)
-            self.database.add_known_memories(held - known)
+            self.file.drop_known_memories(known - held)
+            self.file.add_known_memories(held - known)
 
     async def _find(self, in_doubt: list[Write], pool: Pool) -> dict[Write, str]:
-        known = await self.database.known_memories()
+        known = await self.file.known_memories()
         memories = await list_memories(pool)
         newcomers, found = [memory for memory in memories if memory.id not in known], {}
         for write in in_doubt:
@@ -123,7 +124,7 @@ class MemoryQueue(EntryQueue):
                 newcomers.remove(match)
                 found[write] = match.id
         self._update_known(known, {memory.id for memory in memories})
-        self.strangers += newcomers
+        self.strangers += [] if pool.is_foreign else newcomers
         return found
 
 

@@ -7,13 +7,13 @@ import json
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from cortex_supervisor.cortex.messages import Request
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Request, as_json
 from cortex_supervisor.cortex.routes import Store, lookup
 from cortex_supervisor.journal.commits import Commits, Statement
-from cortex_supervisor.journal.write import Write
+from cortex_supervisor.journal.write import REPAIR_HEADERS, Write
 from cortex_supervisor.sqlite import ANY_OF, listing, scrub
 
 FORMATS = (
@@ -48,17 +48,33 @@ FORMATS = (
     UPDATE writes SET state = 'pending' WHERE state = 'delivered' AND sent_at IS NOT NULL;
     DROP INDEX writes_by_id;
     """,
+    """
+    CREATE TABLE feed (
+        number INTEGER PRIMARY KEY,
+        news TEXT NOT NULL,         -- see `feed.News`
+        seq INTEGER,                -- the write that is acknowledged
+        at REAL,                    -- when that was
+        detail TEXT NOT NULL        -- the id that this write had then; for any other news, JSON
+    );
+    CREATE INDEX feed_by_seq ON feed (seq);
+    UPDATE counters SET name = 'applied' WHERE name = 'batch';
+    INSERT INTO counters SELECT 'unsaved_' || store, count(*) FROM writes WHERE state = 'delivered' GROUP BY store;
+    """,
 )
-_ROWS_PER_INSERT = 96  # Within the oldest limit on a statement's arguments.
+PAGE_WRITES = 4000
+PAGE_BYTES = BODY_LIMIT - 64
+"""So that a page always fits in one batch."""
+_WRITE = "seq, method, target, hex(headers), hex(body), id, sent_at, accepted_at, error"
+_ROWS_PER_INSERT = 96
 
 
 def count_by_state(connection: sqlite3.Connection) -> dict[str, int]:
     return dict(connection.execute("SELECT state, count(*) FROM writes GROUP BY state"))
 
 
-class Database(Commits):
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        super().__init__(connection)
+class JournalFile(Commits):
+    def __init__(self, connection: sqlite3.Connection, displacement: Callable[[], str | None]) -> None:
+        super().__init__(connection, displacement)
         self.counters = Counter[str](dict(connection.execute("SELECT name, value FROM counters")))
         self.next_seq: int = 1 + max(self.counters["seq"], *self._column("SELECT coalesce(max(seq), 0) FROM writes"))
 
@@ -67,6 +83,15 @@ class Database(Commits):
     def seqs_at_start(self, store: Store, state: str, *, marked: bool | None = None) -> list[int]:
         sql = "SELECT seq FROM writes WHERE store = ? AND state = ? AND coalesce((sent_at IS NOT NULL) = ?, true)"
         return self._column(sql, store, state, marked)
+
+    def last_item_at_start(self) -> int:
+        return int(self._column("SELECT coalesce(max(number), 0) FROM feed")[0])
+
+    def unnumbered_at_start(self) -> list[tuple[str, int, str, float]]:
+        """The store, sequence number, id and time of each write that a kill has kept out of the feed."""
+        sql = """SELECT store, seq, id, max(accepted_at, (SELECT coalesce(max(at), 0) FROM feed)) FROM writes
+            WHERE state != 'rejected' AND headers != ? AND NOT EXISTS (SELECT 1 FROM feed WHERE seq = writes.seq)"""
+        return self._connection.execute(f"{sql} ORDER BY seq", [REPAIR_HEADERS]).fetchall()
 
     def aliases_at_start(self) -> list[tuple[str, str]]:
         return self._connection.execute("SELECT given, latest FROM aliases").fetchall()
@@ -77,20 +102,15 @@ class Database(Commits):
         self.next_seq += 1
         return self.next_seq - 1
 
-    async def load(self, seqs: Iterable[int], max_bytes: int) -> list[Write]:
+    async def load(self, seqs: Iterable[int], max_bytes: int = PAGE_BYTES) -> list[Write]:
         """The first of these writes whose bodies fit in `max_bytes`; at least one, if any has a row."""
-        sizes = f"SELECT seq, length(body) + 1 AS size FROM writes WHERE seq IN {ANY_OF}"
-        sums = f"SELECT seq, size, sum(size) OVER (ORDER BY seq) AS total FROM ({sizes})"
-        page = f"SELECT seq FROM ({sums}) WHERE total <= ? OR total = size"
-        columns = "seq, method, target, hex(headers), hex(body), id, sent_at, accepted_at, error"
-        writes = []
-        for seq, method, target, headers, body, *rest in await self._rows(columns, page, listing(seqs), max_bytes):
-            request = Request(method, target, bytes.fromhex(headers), bytes.fromhex(body))
-            writes.append(Write(seq, lookup(method, request.path), request, *rest))
-        return writes
+        page = _page(f"SELECT seq AS place, length(body) + 1 AS size FROM writes WHERE seq IN {ANY_OF}")
+        return [
+            _write(*row) for row in await self._rows(_WRITE, f"writes WHERE seq IN {page}", listing(seqs), max_bytes)
+        ]
 
     async def kinds_and_ids(self, seqs: Iterable[int]) -> list[tuple[int, str, str]]:
-        return await self._rows("seq, kind, id", ANY_OF[1:-1], listing(seqs))
+        return await self._rows("seq, kind, id", f"writes WHERE seq IN {ANY_OF}", listing(seqs))
 
     def insert(self, write: Write) -> None:
         """For a write that is recorded only once Cortex has taken it."""
@@ -122,6 +142,44 @@ class Database(Commits):
     async def scrub(self) -> bool:
         await self.settle()
         return await self._in_thread(lambda: scrub(self._connection))
+
+    # The feed.
+
+    def add_item(self, number: int, news: str, detail: str) -> None:
+        self._note("INSERT INTO feed VALUES (?, ?, NULL, NULL, ?)", [number, news, detail])
+
+    def add_acknowledgements(self, rows: Iterable[tuple[int, int, float, str]]) -> None:
+        """Each is a number, a sequence number, a time and an id."""
+        number, seq, at, entry_id = (f"json_extract(value, '$[{place}]')" for place in range(4))
+        sql = f"INSERT INTO feed SELECT {number}, 'acknowledged', {seq}, {at}, {entry_id} FROM json_each(?)"
+        self._note(sql, [listing(rows)])
+
+    def remove_acknowledgements(self, seqs: Iterable[int]) -> None:
+        self._note(f"DELETE FROM feed WHERE seq IN {ANY_OF}", [listing(seqs)])
+
+    def trim_feed(self, applied: int) -> None:
+        """An acknowledgement stays with its write, so that an archive which is filled again gets the queued ones."""
+        self._note("DELETE FROM feed WHERE seq IS NULL AND number <= ?", [applied])
+        self.set_counter("applied", applied)
+
+    async def load_items(self, after: int) -> list[tuple[int, str, str, Write | None]]:
+        """A page of numbers, each with its news, its detail and the write that it acknowledges."""
+        source = "feed LEFT JOIN writes USING (seq) WHERE (seq IS NULL OR method IS NOT NULL)"
+        sizes = f"SELECT number AS place, coalesce(length(body), 0) + 1 AS size FROM {source} AND number > ?"
+        page = _page(f"{sizes} ORDER BY number LIMIT {PAGE_WRITES}")
+        columns = _WRITE.replace(" id,", " detail,").replace("accepted_at", "printf('%.6f', at)")
+        rows = await self._rows(f"number, news, detail, {columns}", f"{source} AND number IN {page}", after, PAGE_BYTES)
+        return [(number, news, detail, row[0] and _write(*row)) for number, news, detail, *row in rows]
+
+    async def last_item_about(self, subject: str, after: int) -> int:
+        """A create can only have this subject if its body has that text, or has escapes that could spell it."""
+        sql = r"""SELECT coalesce((
+            SELECT number FROM feed LEFT JOIN writes USING (seq) WHERE number > ?1 AND (
+                news = 'withdrawn' OR kind = 'delete-triple' OR (kind = 'events' AND instr(?2, ':event:'))
+                OR (kind IN ('triple', 'batch') AND (instr(body, ?2) OR instr(body, ?3) OR instr(body, ?4)))
+            ) ORDER BY number DESC), 0)"""
+        spellings = as_json(subject).encode(), rb"\u", rb"\/"
+        return int((await self._in_thread(lambda: self._column(sql, after, *spellings)))[0])
 
     # Ids.
 
@@ -164,10 +222,23 @@ class Database(Commits):
         self._apply([("INSERT INTO trial VALUES (zeroblob(?))", [size])])
         self._apply([("DELETE FROM trial", ())])
 
-    async def _rows(self, columns: str, seqs: str, *arguments: object) -> list[Any]:
-        """In order. They come as one text, since each step of a query has to win the GIL back from a busy loop."""
-        sql = f"SELECT json_group_array(json_array({columns})) FROM writes WHERE seq IN ({seqs})"
+    async def _rows(self, columns: str, source: str, *arguments: object) -> list[Any]:
+        """Sorted. They come as one text, since fetching each row apart would wait for the GIL each time."""
+        sql = f"SELECT json_group_array(json_array({columns})) FROM {source}"
         return sorted(json.loads((await self._in_thread(lambda: self._column(sql, *arguments)))[0]))
 
     def _column(self, sql: str, *arguments: object) -> list[Any]:
         return [value for (value,) in self._connection.execute(sql, arguments)]
+
+
+def _page(sizes: str) -> str:
+    """The SQL for the first places of `sizes` that fit in one more argument's worth of bytes, and at least one."""
+    sums = f"SELECT place, size, sum(size) OVER (ORDER BY place) AS total FROM ({sizes})"
+    return f"(SELECT place FROM ({sums}) WHERE total <= ? OR total = size)"
+
+
+def _write(
+    seq: int, method: str, target: str, headers: str, body: str, entry_id: str, sent_at: Any, at: Any, error: Any
+) -> Write:
+    request = Request(method, target, bytes.fromhex(headers), bytes.fromhex(body))
+    return Write(seq, lookup(method, request.path), request, entry_id, sent_at, float(at), error)

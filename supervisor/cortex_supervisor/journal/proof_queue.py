@@ -12,10 +12,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.outcomes import new_id_in
-from cortex_supervisor.cortex.routes import API, Kind, Route, Store, id_in, with_id
+from cortex_supervisor.cortex.routes import API, Kind, Route, Store, id_in, lookup, with_id
 from cortex_supervisor.journal.commits import JournalError
-from cortex_supervisor.journal.entries import EntryQueue
-from cortex_supervisor.journal.states import State
+from cortex_supervisor.journal.entry_queue import EntryQueue
+from cortex_supervisor.journal.states import WriteEvent
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.delivery import Record
 from cortex_supervisor.upstream.connection import Unsent
@@ -65,7 +65,11 @@ class ProofQueue(EntryQueue):
         """Notes what Cortex took."""
         is_delete = route.kind is Kind.DELETE_PROOF
         for single, proof_id in [(request, id_in(route, request))] if is_delete else _submitted(route, request, answer):
-            self.delivered([self._add(single, proof_id, State.STORED)], pool)
+            write = Write(self.file.take_seq(), lookup(single.method, single.path), single, proof_id)
+            self.file.insert(write)
+            self.ledger.apply(WriteEvent.ARRIVE, [write.seq])
+            self.ledger.apply(WriteEvent.STORE, [write.seq])
+            self.delivered([write], pool)
 
     async def _find(self, in_doubt: list[Write], pool: Pool) -> dict[Write, str]:
         """No client's proof is written while a resend is in doubt."""

@@ -12,18 +12,18 @@ import structlog
 
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.changes import ending, of_triple
-from cortex_supervisor.archive.database import Database
+from cortex_supervisor.archive.file import ArchiveFile
 from cortex_supervisor.archive.lineage import Evidence, Lineage, Missing
-from cortex_supervisor.archive.repairs import Differences, repairing
+from cortex_supervisor.archive.repairs import Repairs, repairing
 from cortex_supervisor.cortex.messages import BODY_LIMIT
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
-from cortex_supervisor.journal.states import State
-from cortex_supervisor.journal.triples import TripleQueue
+from cortex_supervisor.journal.states import WriteState
+from cortex_supervisor.journal.triple_queue import TripleQueue
 from cortex_supervisor.settings.current import Current
-from cortex_supervisor.upstream import graph
+from cortex_supervisor.upstream import graph_requests as graph
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.pool import Pool
 
@@ -39,7 +39,7 @@ _FEW_LOOKUPS, _FEW_ON_ONE_LANE = 1000, 20
 _MISSING_AT_ONCE = 20_000
 
 
-class GraphKeeper:
+class GraphRepair:
     def __init__(self, archive: Archive, queue: TripleQueue, current: Current, incidents: Incidents) -> None:
         self._archive = archive
         self._queue = queue
@@ -64,12 +64,14 @@ class GraphKeeper:
         return self._queue.take_resent()
 
     async def _is_plainly_short(self, pool: Pool) -> bool:
-        """Even if every write that the archive has not taken is a delete."""
-        unarchived = len(self._queue.ledger.queue) + self._queue.ledger.count(State.TO_ARCHIVE)
-        return await graph.count_triples(pool) < self._archive.count(Store.TRIPLES) - unarchived
+        """Whether it has too few triples even if none of the unsaved ones has landed, and all the rest are deletes."""
+        archive, unsaved = self._archive, self._queue.unsaved()
+        uncertain = len(await archive.peek(lambda file: file.unsaved_ids(Store.TRIPLES, unsaved)))
+        unapplied = max(0, archive.feed.last_of(Store.TRIPLES) - archive.feed.applied)
+        return await graph.count_triples(pool) < archive.count(Store.TRIPLES) - uncertain - unapplied
 
     async def _verify(self, pool: Pool, evidence: Evidence) -> None:
-        await self._archive.read(Database.end_comparison)
+        await self._archive.read(ArchiveFile.end_comparison)
         if evidence.needs_a_listing or not await self._has_the_right_count(pool):
             found = await self._compare(pool, evidence, repair=True)
             found.report(Store.TRIPLES, self._incidents, by_others=not evidence.watched)
@@ -80,9 +82,9 @@ class GraphKeeper:
     async def _trust(self, pool: Pool) -> None:
         """Tips that a kill then takes away cost no more than a listing, so they need no flush."""
         tips = await graph.read_tips(pool)
-        await self._archive.note(clean_stop=False, tips=tips)
-        self._watched, self._owes_a_look = True, False
-        self._queue.set_verified(tips)
+        await self._archive.note(clean_stop=False)
+        self._watched, self._owes_a_look, self._queue.is_verified = True, False, True
+        self._queue.note_tips(tips)
 
     async def tend(self, pool: Pool) -> None:
         """While clients are served: fills the archive, and follows writes whose effect only Cortex knows."""
@@ -92,7 +94,7 @@ class GraphKeeper:
             return self._owes_a_look or archive.has_unknown_effect or not archive.is_filled(Store.TRIPLES)
 
         while not archive.detached:
-            await queue.changes.until(is_due, P2P_SECONDS if self._has_peers else None)
+            await queue.watch.until(is_due, P2P_SECONDS if self._has_peers else None)
             started = time.monotonic()
             try:
                 await self._follow(pool)
@@ -124,7 +126,7 @@ class GraphKeeper:
         return self._current.settings.cortex.p2p.enabled
 
     async def _gather(self, pool: Pool) -> Evidence:
-        noted = self._queue.saved_tips or self._archive.facts.get("tips", [])
+        noted = self._queue.tips or self._archive.facts.get("tips", [])
         actions = [await graph.find_action(pool, tip) for tip in noted]
         if None in actions:
             lineage = Lineage.BROKEN
@@ -145,34 +147,39 @@ class GraphKeeper:
 
     async def _has_the_right_count(self, pool: Pool) -> bool:
         """Writes that are still in the journal may or may not have landed, so their triples are asked for."""
-        most, uncertain = self._most_lookups(pool), await self._queue.ids_of_clients()
-        await self._archive.catch_up()
-        uncertain.update(await self._archive.read(lambda database: database.pending_ids(Store.TRIPLES, most + 1)))
+        most, unsaved, sent = self._most_lookups(pool), self._queue.unsaved(), await self._queue.ids_of_clients()
+
+        def count(file: ArchiveFile) -> tuple[set[str], int]:
+            uncertain = sent.union(file.unsaved_ids(Store.TRIPLES, unsaved, most + 1))
+            return uncertain, file.counts[Store.TRIPLES] - len(file.ids(Store.TRIPLES, among=uncertain))
+
+        uncertain, certain = await self._archive.read(count)
         if len(uncertain) > most:
             return False
-        archived = await self._archive.read(lambda database: database.ids(Store.TRIPLES, among=uncertain))
         landed = await graph.select(uncertain, partial(graph.has_triple, pool))
-        return await graph.count_triples(pool) - len(landed) == self._archive.count(Store.TRIPLES) - len(archived)
+        return await graph.count_triples(pool) - len(landed) == certain
 
-    async def _compare(self, pool: Pool, evidence: Evidence, *, repair: bool) -> Differences:
-        archive, found, unknown_effects = self._archive, Differences(), self._queue.unknown_effects
-        await self._take_earlier_writes_in(pool)
-        await archive.read(Database.begin_comparison)
+    async def _compare(self, pool: Pool, evidence: Evidence, *, repair: bool) -> Repairs:
+        archive, found, unknown_effects = self._archive, Repairs(), self._queue.unknown_effects
+        # Unsaved writes are left out of a comparison, yet one of unknown effect may have undone them.
+        if self._queue.ledger.count(WriteState.DELIVERED):
+            await self._queue.flush(pool, graph.PATIENCE)
+        await archive.read(partial(ArchiveFile.begin_comparison, unsaved=self._queue.unsaved()))
         came_back: set[str] = set()
         async for page in graph.list_triples(pool):
             await self._leave_writes_out()
             take = partial(_take_in, page, spare_ended=repair and evidence.lineage is Lineage.BROKEN)
-            new, ended = await archive.change(take)
+            new, ended = await archive.take_in(take)
             found.new += new
             came_back |= ended
         await self._leave_writes_out()
         lookups, after = _FEW_ON_ONE_LANE if pool.lanes.count == 1 else 2**62, ""
-        while missing := await archive.read(partial(Database.unlisted, after=after, most=_MISSING_AT_ONCE)):
+        while missing := await archive.read(partial(ArchiveFile.unlisted, after=after, most=_MISSING_AT_ONCE)):
             after, deleted = missing[-1], set(missing if evidence.missing is Missing.DELETED else ())
             if evidence.missing is Missing.ASK:
                 deleted = await self._deleted_among(missing[:lookups], pool, evidence)
                 lookups = max(0, lookups - len(missing))
-            await archive.change(partial(_end_unless_touched, deleted))
+            await archive.take_in(partial(_end_unless_touched, deleted))
             found.deleted += len(deleted)
             lost = [each for each in missing if each not in deleted]
             restored = await self._put_back(pool, lost) if lost and repair else 0
@@ -183,26 +190,19 @@ class GraphKeeper:
                 await graph.select(came_back, partial(graph.delete_triple, pool))
             found.deleted_again = len(came_back)
         await archive.note(compared=unknown_effects)
-        await archive.read(Database.end_comparison)
+        await archive.read(ArchiveFile.end_comparison)
         await archive.set_filled(Store.TRIPLES)
         return found
-
-    async def _take_earlier_writes_in(self, pool: Pool) -> None:
-        """Or the comparison would leave them out, though a write of unknown effect may have undone them."""
-        if self._queue.ledger.count(State.DELIVERED):
-            await self._queue.flush(pool, graph.PATIENCE)
-        await self._archive.catch_up()
 
     async def _leave_writes_out(self) -> None:
         """The listing may or may not show a write that is under way."""
         ids = await self._queue.ids_of_clients()
-        await self._archive.catch_up()
-        await self._archive.read(lambda database: database.touch(ids))
+        await self._archive.read(lambda file: file.touch(ids))
 
     async def _deleted_among(self, ids: Sequence[str], pool: Pool, evidence: Evidence) -> set[str]:
-        def read(database: Database) -> dict[str, float]:
-            made_again = database.ended_ids(Store.TRIPLES, among=ids)  # So one of the deletes is nobody else's.
-            entries = database.entries(Store.TRIPLES, ids)
+        def read(file: ArchiveFile) -> dict[str, float]:
+            made_again = file.ever_deleted(Store.TRIPLES, ids)  # Cortex's history shows our own delete of these too.
+            entries = file.entries(Store.TRIPLES, ids)
             return {each.id: max(each.at, evidence.noted_at * (each.id in made_again)) for each in entries}
 
         since = await self._archive.read(read)
@@ -210,33 +210,33 @@ class GraphKeeper:
 
     async def _put_back(self, pool: Pool, ids: Sequence[str]) -> int:
         archive = self._archive
-        await archive.note(clean_stop=False)  # Or after a kill, our own writes would pass for somebody else's.
+        await archive.note(clean_stop=False)  # After a kill, these writes must not be taken for somebody else's.
         with repairing(archive, Store.TRIPLES):
             rows = await archive.read(partial(_as_requests, ids))
             await graph.create_triples(pool, list(rows.values()))
-        if beyond_repair := set(ids) - rows.keys():  # Or they would be found missing at every start.
-            await archive.change(partial(_end_unless_touched, beyond_repair))
+        if beyond_repair := set(ids) - rows.keys():  # They count as deleted, so that no start looks for them again.
+            await archive.take_in(partial(_end_unless_touched, beyond_repair))
         return len(rows)
 
 
-def _take_in(page: graph.Page, database: Database, *, spare_ended: bool) -> tuple[int, set[str]]:
+def _take_in(page: graph.Page, file: ArchiveFile, number: int, *, spare_ended: bool) -> tuple[int, set[str]]:
     """Says how many were new, and which of the others have come back."""
-    absent = database.take_listed(page)
-    ended = database.ended_ids(Store.TRIPLES, among=absent) if spare_ended else set()
+    absent = file.take_listed(page)
+    ended = file.ids(Store.TRIPLES, among=absent, live=False) if spare_ended else set()
     new = [(each, *graph.as_stored(page[each])) for each in absent - ended]
-    database.apply([of_triple(each, triple, created_at, None) for each, triple, created_at in new], found=True)
+    file.apply_found(number, [of_triple(each, triple, created_at, None) for each, triple, created_at in new])
     return len(new), ended
 
 
-def _end_unless_touched(ids: set[str], database: Database) -> None:
+def _end_unless_touched(ids: set[str], file: ArchiveFile, number: int) -> None:
     now = time.time()
-    database.apply([ending(Store.TRIPLES, each, now, None) for each in database.untouched(ids)], found=True)
+    file.apply_found(number, [ending(Store.TRIPLES, each, now, None) for each in file.untouched(ids)])
 
 
-def _as_requests(ids: Sequence[str], database: Database) -> dict[str, bytes]:
+def _as_requests(ids: Sequence[str], file: ArchiveFile) -> dict[str, bytes]:
     """An id is a checksum too. It fails for a kind of value that only Cortex's own tools can store."""
     rows = {}
-    for change in database.entries(Store.TRIPLES, ids):
+    for change in file.entries(Store.TRIPLES, ids):
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             triple = Triple(*json.loads(f"[{change.subject},{change.predicate},{change.content}]"))
             if triple.id() == change.id and len(body := triple.as_request()) <= BODY_LIMIT:

@@ -15,8 +15,8 @@ from functools import partial
 
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.changes import ending, of_memory
-from cortex_supervisor.archive.database import Database
-from cortex_supervisor.archive.repairs import Differences
+from cortex_supervisor.archive.file import ArchiveFile
+from cortex_supervisor.archive.repairs import Repairs
 from cortex_supervisor.archive.snapshot import Amendment, within
 from cortex_supervisor.cortex.memories import Entry, as_request, size_of
 from cortex_supervisor.cortex.messages import as_json
@@ -24,7 +24,7 @@ from cortex_supervisor.cortex.routes import API, Store
 from cortex_supervisor.cortex.snapshot import Snapshot
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
-from cortex_supervisor.journal.memories import MemoryQueue
+from cortex_supervisor.journal.memory_queue import MemoryQueue
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.policy.capacity import NEARLY_FULL
 from cortex_supervisor.settings.current import Current
@@ -36,7 +36,7 @@ from cortex_supervisor.waiting import in_thread
 RETRY_SECONDS = 5.0
 
 
-class MemoryKeeper:
+class MemoryRepair:
     def __init__(
         self, archive: Archive, queue: MemoryQueue, layout: Layout, current: Current, incidents: Incidents
     ) -> None:
@@ -52,7 +52,6 @@ class MemoryKeeper:
         self._amendment = None
         await self._archive.meet(in_our_folder=True)
         await self._queue.come_to_rest()
-        await self._archive.catch_up()
         if self._archive.facts.get("snapshot_mark"):
             await self._take_in_forgets()
         self._was_filled = self._archive.is_filled(Store.MEMORIES)
@@ -64,62 +63,69 @@ class MemoryKeeper:
         if (ids := await in_thread(self._write_mark, mark)) is not None:
             saved_at = self._layout.snapshot.stat().st_mtime_ns
 
-            def note(database: Database) -> None:
-                evicted = list(database.ids(Store.MEMORIES) - ids)
-                database.note({"snapshot_mark": [mark, saved_at, database.last_row(), evicted]})
+            def note(file: ArchiveFile) -> None:
+                evicted = list(file.ids(Store.MEMORIES) - ids)
+                file.note(snapshot_mark=[mark, saved_at, file.last_number(), evicted])
 
-            await self._archive.change(note)
+            await self._archive.update(note)
 
     async def recover(self, pool: Pool) -> int:
         """Before clients are served. Says how many writes that took."""
         queue, archive = self._queue, self._archive
         held = await queue.measure(pool)
         amendment = self._amendment if pool.recoverable else None
-        unsaved = 0 if amendment and amendment.was_replaced else archive.unsaved(Store.MEMORIES)
+        unsaved = 0 if amendment and amendment.was_replaced else queue.at_risk
         is_new_archive = self._was_filled and not archive.is_filled(Store.MEMORIES)  # So all of them are strangers.
         if amendment and amendment.given is not None and held == len(amendment.given) and not is_new_archive:
             strangers = {entry["id"]: entry for entry in amendment.strangers}
             await queue.begin_with(amendment.given - strangers.keys(), strangers.keys(), pool)
             with suppress(JournalError):
                 await self._adopt(strangers)
-                await archive.set_unsaved(Store.MEMORIES, 0)
-            found = Differences(len(amendment.put_back), amendment.came_back)
+                queue.at_risk = 0
+            found = Repairs(len(amendment.put_back), amendment.came_back)
         else:
-            held_before = await queue.database.known_memories()
+            held_before = await queue.file.known_memories()
             listed = {memory.id: memory.entry for memory in await queue.look(pool)}
             if not archive.detached:
                 await self._adopt(listed)
-            found = await self._resend(set(listed), held_before) if pool.recoverable else Differences()
+            found = await self._resend(set(listed), held_before) if pool.recoverable else Repairs()
         return found.resent_or_reported(Store.MEMORIES, self._incidents, unsaved=unsaved)
 
     async def tend(self, pool: Pool) -> None:
-        """Fills an archive that was replaced while Cortex runs."""
-        while not self._archive.detached:
-            await self._queue.changes.until(lambda: not self._archive.is_filled(Store.MEMORIES))
-            with suppress(Failure, JournalError):
-                await self._adopt({memory.id: memory.entry for memory in await self._queue.look(pool)})
-            await asyncio.sleep(RETRY_SECONDS)
+        """Takes in the strangers that the queue comes across, and fills an archive that is replaced meanwhile."""
+        archive, queue = self._archive, self._queue
+        while not archive.detached:
+            await queue.watch.until(lambda: queue.strangers or not archive.is_filled(Store.MEMORIES))
+            try:
+                listed = list(queue.strangers) if archive.is_filled(Store.MEMORIES) else await queue.look(pool)
+                await self._adopt({memory.id: memory.entry for memory in listed})
+                queue.strangers = [memory for memory in queue.strangers if memory not in listed]
+            except (Failure, JournalError):
+                await asyncio.sleep(RETRY_SECONDS)
 
     async def _adopt(self, entries: Mapping[str, Entry]) -> None:
         """Those of them that the archive has never held."""
 
-        def adopt(database: Database) -> None:
-            new = entries.keys() - database.ids(Store.MEMORIES)
-            database.note_unsaved(Store.MEMORIES, len(new))
-            database.apply(
-                [of_memory(each, entries[each], entries[each]["metadata"]["created_at"] / 1e6, None) for each in new]
+        def adopt(file: ArchiveFile, number: int) -> int:
+            new = entries.keys() - file.known_ids(Store.MEMORIES, among=list(entries))
+            dates = {each: entries[each]["metadata"]["created_at"] / 1e6 for each in new}
+            file.apply_found(
+                number,
+                [of_memory(each, entries[each], dates[each], None) for each in sorted(new, key=dates.__getitem__)],
             )
+            return len(new)
 
         if entries:
-            await self._archive.catch_up()
-            await self._archive.change(adopt)
+            adopted = await self._archive.take_in(adopt)
+            self._queue.at_risk += adopted
         await self._archive.set_filled(Store.MEMORIES)
 
     async def _amend(self, limits: Memories) -> Amendment:
         # Those that are on their way back through the journal must not be in the snapshot as well.
-        on_their_way, held = (
+        unsaved, on_their_way, held = (
+            self._queue.unsaved(),
             await self._queue.ids_in_rows(creates_only=True),
-            await self._queue.database.known_memories(),
+            await self._queue.file.known_memories(),
         )
 
         def read_from_a_thread(ids: Set[str]) -> Mapping[str, str] | None:
@@ -127,20 +133,19 @@ class MemoryKeeper:
                 return asyncio.run_coroutine_threadsafe(self._texts(ids), loop).result() if ids else {}
             return None
 
-        def read(database: Database) -> Amendment:
-            live, ended = database.ids(Store.MEMORIES) - on_their_way, database.ended_ids(Store.MEMORIES)
-            return Amendment(limits, live, read_from_a_thread, ended, held)
+        def read(file: ArchiveFile) -> Amendment:
+            live, ended = file.expected(Store.MEMORIES, unsaved)
+            return Amendment(limits, live - on_their_way, read_from_a_thread, ended, held)
 
         loop = asyncio.get_running_loop()
         return await self._archive.read(read)
 
     async def _texts(self, ids: Set[str]) -> dict[str, str]:
-        entries = await self._archive.read(partial(Database.entries, store=Store.MEMORIES, ids=ids))
+        entries = await self._archive.peek(partial(ArchiveFile.entries, store=Store.MEMORIES, ids=ids))
         return {each.id: each.content or "" for each in entries}
 
-    async def _resend(self, listed: set[str], held_before: set[str]) -> Differences:
+    async def _resend(self, listed: set[str], held_before: set[str]) -> Repairs:
         """The slow way, for a snapshot that we could not amend. The memories get new ids."""
-        await self._archive.catch_up()
         capacity = self._queue.capacity
         limits = Memories.model_construct(max_entries=capacity.max_entries, max_bytes=capacity.max_bytes)
         amendment = await self._amend(limits)
@@ -151,20 +156,20 @@ class MemoryKeeper:
         creates = {each: (f"{API}/memory/remember", as_json(as_request(entry))) for each, entry in missing.items()}
         await self._queue.withdraw_repairs(listed.intersection(entries))
         came_back = listed.intersection(amendment.ended)
-        return Differences(*await self._queue.repair(creates, came_back, f"{API}/memory"))
+        return Repairs(*await self._queue.repair(creates, came_back, f"{API}/memory"))
 
     async def _take_in_forgets(self) -> None:
-        mark, saved_at, last_row, evicted = self._archive.facts["snapshot_mark"]
+        mark, saved_at, last_number, evicted = self._archive.facts["snapshot_mark"]
         remaining = await in_thread(self._left_by_others, mark, saved_at)
 
-        def take_in(database: Database) -> int:
-            forgotten = set() if remaining is None else database.ids(Store.MEMORIES, up_to=last_row) - remaining
-            forgotten.difference_update(evicted)
-            database.apply([ending(Store.MEMORIES, each, time.time(), None) for each in forgotten])
-            database.note({"snapshot_mark": None, "others_ran": remaining is not None})
+        def take_in(file: ArchiveFile, number: int) -> int:
+            forgotten = set() if remaining is None else file.ids(Store.MEMORIES) - remaining
+            forgotten.difference_update(evicted, file.changed_since(Store.MEMORIES, last_number))
+            file.apply_found(number, [ending(Store.MEMORIES, each, time.time(), None) for each in forgotten])
+            file.note(snapshot_mark=None, others_ran=remaining is not None)
             return len(forgotten)
 
-        Differences(deleted=await self._archive.change(take_in)).report(Store.MEMORIES, self._incidents, by_others=True)
+        Repairs(deleted=await self._archive.take_in(take_in)).report(Store.MEMORIES, self._incidents, by_others=True)
 
     def _left_by_others(self, mark: int, saved_at: int) -> frozenset[str] | None:
         """The memories in a snapshot that another Cortex has saved, unless it may have evicted some."""

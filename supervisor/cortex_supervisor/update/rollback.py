@@ -12,7 +12,7 @@ from cortex_supervisor.layout import Layout
 _FILE_SYSTEMS_OWN = "lost+found"
 
 
-class Backup:
+class RollbackCopy:
     """A folder with `binary`, if there was one; `data`, once the copy is whole; and `discarded` after a restore."""
 
     def __init__(self, layout: Layout, folder: Path) -> None:
@@ -22,12 +22,12 @@ class Backup:
         self._layout = layout
 
     @classmethod
-    def begin(cls, layout: Layout, binary: Path | None) -> "Backup":
-        backup = cls(layout, stamped(layout.backups, "before-update"))
-        backup.folder.mkdir()
+    def begin(cls, layout: Layout, binary: Path | None) -> "RollbackCopy":
+        copy = cls(layout, stamped(layout.rollback_copies, "before-update"))
+        copy.folder.mkdir()
         if binary:
-            copy_file(binary, backup.binary, 0o700)
-        return backup
+            copy_file(binary, copy.binary, 0o700)
+        return copy
 
     def copy_data(self) -> None:
         """With Cortex stopped."""
@@ -37,7 +37,7 @@ class Backup:
             _copy(entry, partial / entry.name)
         sync(partial)
         partial.rename(self._data)
-        for folder in (self.folder, self._layout.backups):
+        for folder in (self.folder, self._layout.rollback_copies):
             sync(folder)
 
     def restore_data(self) -> None:
@@ -70,7 +70,7 @@ class Backup:
 
 def prune(layout: Layout, keep: int, latest: Path | None) -> None:
     """Also removes those that were never finished."""
-    folders = list(layout.backups.glob("before-update.*"))
+    folders = list(layout.rollback_copies.glob("before-update.*"))
     whole = [folder for folder in folders if (folder / "data").is_dir()]
     whole.sort(key=lambda folder: (folder == latest, folder.stat().st_mtime_ns))
     for folder in set(folders) - set(whole[-keep:]):
