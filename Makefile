@@ -3,7 +3,7 @@ BIN := .venv/bin
 CORTEX_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cortex-supervisor/cortex
 export CORTEX_CACHE
 
-.PHONY: bench demo test test-slow lint cortex chaos test-systemd check-packaging
+.PHONY: bench demo test test-slow lint cortex chaos test-systemd check-packaging check-versions
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$(CORTEX_CACHE)/0.9.1/bin:$$PATH" cortex-supervisor demo
@@ -26,6 +26,9 @@ test-systemd: .venv/ready
 
 check-packaging:
 	PYTHON=$(PYTHON) tools/check-packaging
+
+check-versions:
+	PYTHON=$(PYTHON) tools/check-versions
 
 # Options go in ARGS, as in: make bench ARGS=--quick
 bench: .venv/ready $(CORTEX_CACHE)/0.9.1/bin/aingle-cortex

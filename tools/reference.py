@@ -8,6 +8,7 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from cortex_supervisor.cli import cli
 from cortex_supervisor.journal import states
+from cortex_supervisor.proxy.misses import FALLBACKS
 from cortex_supervisor.settings.changes import AT_DAEMON_START, AT_SPAWN
 from cortex_supervisor.settings.keys import KEYS, Key, is_under, keys_of
 from cortex_supervisor.settings.models import Check, RemoteClient, Settings, Target
@@ -52,9 +54,14 @@ def diagram(transitions: Mapping[Any, Mapping[Any, Any]]) -> str:
 
 def architecture_page(page: Path) -> str:
     titles = {"A write (`journal/states.py`)": states, "Cortex (`supervise/phases.py`)": phases}
-    return between_markers(
-        page, "\n\n".join(f"### {title}\n\n{diagram(each.TRANSITIONS)}" for title, each in titles.items())
-    )
+    parts = [f"### {title}\n\n{diagram(each.TRANSITIONS)}" for title, each in titles.items()]
+    rows = [(_named([cause]), _named(fallbacks) or "none") for cause, fallbacks in FALLBACKS.items()]
+    parts.append("### Fallbacks (`proxy/misses.py`)\n\n" + table(("Cause of the miss", "Fallbacks, in order"), rows))
+    return between_markers(page, "\n\n".join(parts))
+
+
+def _named(members: Iterable[Enum]) -> str:
+    return ", ".join(f"`{member.name.lower()}`" for member in members)
 
 
 def settings_schema(_: Path) -> str:

@@ -268,6 +268,9 @@ class Bare:
     def wait_for_an_order(self):
         return False
 
+    def history(self):
+        return None
+
     def kill_child(self, random):
         self._cortex.kill()
         return True
