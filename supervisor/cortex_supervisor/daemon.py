@@ -30,6 +30,7 @@ from cortex_supervisor.ownership.handover import TRIAL_SECONDS, Bequest, Invocat
 from cortex_supervisor.ownership.lock import sole_supervisor
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.proxy import remote
+from cortex_supervisor.proxy.idempotency import Idempotency
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.server import Server
 from cortex_supervisor.proxy.traffic import Traffic
@@ -141,7 +142,9 @@ class Daemon:
         admin = Admin(report, traffic, control, self._token)
         self._monitor = admin.monitor
         remote_routes = partial(remote.own_routes, lambda: report.verdict().status)
-        self._server = Server(current, proxy, admin.answer, remote_routes, traffic)
+        self._server = Server(
+            current, proxy, Idempotency(supervisor.journal, supervisor.view.watch), admin.answer, remote_routes, traffic
+        )
 
     async def run(self, on_ready: Callable[[str], None] | None) -> None:
         loop = asyncio.get_running_loop()
@@ -158,6 +161,7 @@ class Daemon:
             tasks.create_task(self._contact.keep(self._supervisor.folder.displacement))
             tasks.create_task(self._checks.run())
             tasks.create_task(self._supervisor.restorer.run())
+            tasks.create_task(self._supervisor.purge.run())
             tasks.create_task(self._supervisor.backups.run())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())

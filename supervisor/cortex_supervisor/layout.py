@@ -23,6 +23,7 @@ class Layout:
         self.last_run = ours / "last-run.json"
         self.log = ours / "daemon.log"
         self.snapshot_copy = ours / "snapshot-loaded.zip"  # The last that Cortex is known to have loaded.
+        self.snapshot_on_trial = ours / "snapshot-on-trial"  # Exists until we know that a starting child has loaded it.
         self.proven_binary = ours / "proven-binary"
         self.proven_record = ours / "proven-binary.json"
         self.trial_data = ours / "trial"  # An empty data folder, to learn whether a binary starts at all.

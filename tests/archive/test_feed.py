@@ -14,7 +14,7 @@ from tests.support.backup import Client, succeed
 from tests.support.binaries import BareCortex
 from tests.support.net import wait_until
 from tests.support.outage import bring_back, kind, queue_triples, take_away, wait_for_queue
-from tests.support.recovery import NEVER_FLUSHED, create, forget, remember
+from tests.support.recovery import NEVER_FLUSHED, create, forget, proof_count, proof_status, prove, remember, restart
 
 
 def history(daemon):
@@ -60,6 +60,38 @@ def test_numbers_go_on_and_old_ids_work_after_either_file_is_lost(make_daemon):
     assert numbers == sorted(set(numbers))
     forget(daemon.http, given)
     assert api.stored_memories(daemon.http) == []
+
+
+def test_an_older_copy_of_the_journal_doubles_nothing_and_brings_nothing_back(make_daemon):
+    daemon = start(make_daemon())
+    take_away(daemon)
+    (triple,) = queue_triples(daemon, "deleted later")
+    assert daemon.http.post(api.REMEMBER, api.memory("once")).status == 202
+    daemon.stop()
+    older = daemon.layout.journal.read_bytes()
+    daemon.install()
+    Client(start(daemon).http, "agent").delete(triple)
+    daemon.stop()
+    daemon.layout.journal.write_bytes(older)
+    assert (api.stored_triples(start(daemon).http), api.stored_memories(daemon.http)) == ([], ["once"])
+
+
+def test_a_repair_that_is_retried_is_no_change(make_daemon):
+    daemon = start(make_daemon())
+    first = prove(daemon.http, "kept")
+    restart(daemon)
+    daemon.stop()
+    damage.copy(daemon.layout.proofs, older := daemon.home / "older")
+    damage.delete(daemon.layout.proofs)
+    start(daemon).stop()  # The proof is put back under a new id, and then its first id comes back.
+    damage.copy(older, daemon.layout.proofs)
+    daemon.install(standin_env={"STANDIN_FAULTS": json.dumps([{"method": "DELETE", "status": 400, "times": 1}])})
+    daemon.start()
+    wait_for_queue(daemon, pending=0, rejected=1)
+    daemon.control("POST", "queue/retry", {"all": "rejected"})
+    daemon.install()
+    restart(daemon)
+    assert (proof_count(daemon.http), proof_status(daemon.http, first)) == (1, 200)
 
 
 def test_a_rejected_write_is_withdrawn_and_one_that_was_built_on_it_stands(make_daemon):

@@ -115,6 +115,25 @@ def test_an_entry_that_is_named_anew_is_held_once_and_answers_to_every_id(file, 
     assert count_live(file.connection)[MEMORIES] == 0
 
 
+def test_a_memory_that_was_deleted_under_its_given_id_is_not_kept_alive_by_a_listing(file):
+    write(file, store("given", kind=MEMORIES), delete("given", kind=MEMORIES))
+    file.apply_found(3, [store("new", kind=MEMORIES, client=None)])
+    file.rename("given", "new")
+    assert file.expected(MEMORIES, ALL_SAVED) == (set(), {"given", "new"})
+
+
+def test_a_sandbox_takes_the_triples_under_its_prefix_but_none_that_was_stored_after_it(file):
+    subjects = {"in": '"box:1"', "odd": '"box:\xff\U0010ffff"', "out": '"boy"', "later": '"box:2"'}
+    file.apply(
+        [
+            (n, 9 if name == "later" else n, store(name)._replace(subject=subjects[name]))
+            for n, name in enumerate(subjects, 1)
+        ]
+    )
+    file.clear(5, 5, "box", 1.0, "agent")
+    assert file.ids(TRIPLES) == {"out", "later"}
+
+
 def test_only_old_and_saved_deletes_and_a_clients_own_repeats_expire(file):
     names = "live", "old", "recent", "unsaved", "back"
     write(file, *map(store, names), store("live"), store("live", client="other"))

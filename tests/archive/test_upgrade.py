@@ -16,7 +16,8 @@ from tests.support.archive import files_in, lose_everything, start
 from tests.support.backup import succeed
 from tests.support.binaries import real_cortex
 from tests.support.disk import Disk
-from tests.support.recovery import TIRELESS, Ledger, create, forget, proof_count, remember
+from tests.support.outage import listed, queue_triples, take_away
+from tests.support.recovery import MEMORY, TIRELESS, Ledger, create, forget, proof_count, remember, restart
 
 pytestmark = pytest.mark.slow
 COMMITS = {"0.1.0": "d98bdcb", "0.2.0": "930e322"}
@@ -149,6 +150,25 @@ def test_a_daemon_of_0_2_0_is_asked_for_nothing_but_hands_over(daemon):
     damage.delete(Path(old["PYTHONPATH"]))  # As installing over it would.
     assert "after 0.2.0" in succeed(daemon, "restart", "--daemon")
     assert api.stored_triples(http) == api.stored_memories(http) == ["first"]
+
+
+def test_writes_that_were_dropped_under_0_2_0_stay_dropped_and_the_rest_can_still_be(daemon):
+    http = daemon.start(env=(old := running("0.2.0", daemon))).http
+    memory = remember(http, "kept")
+    take_away(daemon)
+    assert http.delete(f"{MEMORY}/{memory}").status == http.post(api.REMEMBER, api.memory("dropped")).status == 202
+    assert http.delete(f"{api.TRIPLES}/{queue_triples(daemon, 'toggled')[0]}").status == 202
+    queue_triples(daemon, "toggled")
+    seqs = [str(write["id"]) for write in listed(daemon)]
+    daemon.stop()
+    assert (
+        daemon.run("queue", "drop", *seqs[:2], env=old).returncode
+        == daemon.run("queue", "drop", seqs[4]).returncode
+        == 0
+    )
+    daemon.install(real_cortex())
+    restart(start(daemon))
+    assert (api.stored_memories(http), api.stored_triples(http)) == (["kept"], [])
 
 
 def test_a_daemon_of_0_1_0_can_be_stopped_and_every_other_command_says_so(daemon):

@@ -23,7 +23,7 @@ from cortex_supervisor.layout import Layout
 from tests.support.disk import Disk
 
 TRIPLES = [Triple("s", "p", number) for number in range(300)]
-COUNTS = {"triples": 300, "memories": 0, "proofs": 0}
+COUNTS = {"triples": 300, "memories": 0, "proofs": 0, "notRestorable": 0}
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from cortex_supervisor.backup.records import reading
@@ -31,8 +29,8 @@ def test_it_tells_who_did_what_newest_first_and_can_be_narrowed(daemon, command,
     assert told("--until", between) == told("--client", "ada") == earlier
     assert told("--subject", "test:one") == told("--subject", "<test:one>") == [later[2], earlier[1]]
     lines = command("history").stdout.splitlines()
-    assert lines[0].split() == ["TIME", "ACTION", "CLIENT", "KIND", "WHAT"]
-    assert lines[3].split()[1:] == ["deleted", "bob", "triple", "test:one", "test:is", '"one"']
+    assert lines[0].split() == ["CHANGE", "TIME", "ACTION", "CLIENT", "KIND", "WHAT"]
+    assert lines[3].split()[2:] == ["deleted", "bob", "triple", "test:one", "test:is", '"one"']
     assert "Nothing in the history matches" in command("history", "--client", "nobody").stderr
 
 
@@ -98,5 +96,5 @@ def test_with_no_daemon_it_goes_through_the_pager_on_a_terminal(daemon):
     daemon.stop()
     daemon.env |= {"PAGER": "sed s/^/paged:/", "TERM": "xterm"}
     code, shown = on_a_terminal(daemon, "history")
-    assert code == 0 and "Searching..." in shown and f"paged:{time.strftime('%Y')}" in shown
-    assert succeed(daemon, "history").startswith("TIME")
+    assert code == 0 and "Searching..." in shown and "paged:CHANGE" in shown
+    assert succeed(daemon, "history").startswith("CHANGE")

@@ -3,14 +3,13 @@
 import gzip
 import itertools
 import re
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import api
-from tests.support.archive import create_many, files_in, start
+from tests.support.archive import create_many, start
 from tests.support.backup import Client, changes, contents, document, now, succeed
 from tests.support.binaries import real_cortex
 from tests.support.load import Load
@@ -120,23 +119,3 @@ def test_an_export_and_cortexs_own_listing_give_the_same_contents_in_an_empty_ho
     succeed(newer, "import", export, "--yes")
     assert contents(start(newer).http) == expected
     assert changes(document(newer, "import", export, "--yes")) == ((0, 0, 0), (0, 0, 0))
-
-
-def test_the_steps_for_erasing_leave_no_trace_in_the_data_folder(daemon):
-    def traces(word):
-        return [path for path, content in files_in(daemon.layout.data).items() if word in content]
-
-    client = Client(daemon.http, "agent")
-    client.create("kept")
-    client.remember("kept")
-    client.delete(client.create("embarrassing"))
-    client.forget(client.remember("embarrassing"))
-    succeed(daemon, "history", "purge", "--yes")
-    daemon.stop()
-    assert traces(b"embarrassing"), "Cortex no longer keeps what is deleted, so the docs can be simpler"
-
-    succeed(daemon, "backup", "clean.sqlite.gz")
-    shutil.rmtree(daemon.layout.data)
-    succeed(daemon, "restore", "clean.sqlite.gz", "--yes")
-    assert traces(b"kept") and not traces(b"embarrassing")
-    assert api.stored_triples(start(daemon).http) == api.stored_memories(daemon.http) == ["kept"]

@@ -103,3 +103,12 @@ def test_a_number_that_would_poison_the_snapshot_costs_no_other_memory(daemon):
     assert daemon.upstream.post(api.REMEMBER, api.memory("round the proxy") | {"importance": 1e39}).status == 201
     restart(daemon)
     assert api.stored_memories(daemon.http) == sorted([*expected, "newer"])
+
+
+def test_a_snapshot_that_is_rightly_empty_is_not_replaced_by_the_copy(daemon):
+    restart(daemon.start())
+    for memory_id in daemon.old_ids:
+        forget(daemon.http, memory_id)
+    daemon.stop()
+    daemon.layout.archive.unlink()
+    assert api.stored_memories(daemon.start().http) == []

@@ -24,6 +24,7 @@ from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.feed import Item, News
 from cortex_supervisor.journal.journal import Journal
+from cortex_supervisor.journal.write import REPAIR_HEADERS
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.policy.ageing import aged
 from cortex_supervisor.settings.current import Current
@@ -57,6 +58,8 @@ class Archive:
     tips             the tips of Cortex's history, as of the last flush
     compared         how many writes of unknown effect the last comparison took in
     clean_stop       the daemon stopped Cortex with everything saved, and has not served it since
+    converted        it has just been converted from version 1, which had these writes as queued
+    purge            a purge is under way, and has set aside these folders: see `backup.purge`
     snapshot_mark    see `memory_repair`
     others_ran       another Cortex has had the data folder, and its proofs have not been looked at
     """
@@ -112,6 +115,11 @@ class Archive:
     def has_unknown_effect(self) -> bool:
         """Whether a write whose effect only Cortex knows has come since the last comparison."""
         return bool(self._journal.triples.unknown_effects > self.facts.get("compared", 0))
+
+    @property
+    def is_rebuilding(self) -> bool:
+        """Whether a purge has taken Cortex's stores away, so that what they lack is no loss."""
+        return bool((self.facts.get("purge") or {}).get("old"))
 
     def is_filled(self, store: Store) -> bool:
         return store in self.facts.get("filled", ())
@@ -209,19 +217,31 @@ class Archive:
 
     def _resume(self) -> None:
         """Either file may be newer than the other. No number or sequence number that one has used is used again."""
-        journal, earlier_ids = self._journal, self._file.earlier_ids()
-        is_journal_lost = journal.is_new or self.feed.last < self._position
+        journal, converted, last_write = self._journal, self.facts.get("converted"), self.facts.get("last_write", 0)
+        is_journal_lost = journal.is_new or (self.feed.last < self._position and converted is None)
         self.feed.resume(self._position, after=self._file.last_number())
-        journal.file.next_seq = max(journal.file.next_seq, self.facts.get("last_write", 0) + 1)
+        journal.file.next_seq = max(journal.file.next_seq, last_write + 1)
         journal.triples.count_unknown_effects_from(self.facts.get("compared", 0))
+        if converted is not None:
+            self._finish_conversion([] if is_journal_lost else converted)
+        earlier_ids = self._file.earlier_ids()
         if is_journal_lost:
             for given, latest in earlier_ids.items():
                 journal.aliases.rename(given, latest)
             # The archive may be all that is left of queued writes, so Cortex must be checked against it.
-            if self.facts.get("last_write", 0) > self.facts.get("saved_write", 0):
+            if last_write > self.facts.get("saved_write", 0):
                 journal.triples.note_tips([_NO_ACTION])
         self._feed_aliases(but_for=earlier_ids)
-        journal.feed_leftovers(not_before=self._file.last_time())
+        journal.feed_leftovers(self._file.last_time(), outdated_up_to=last_write if is_journal_lost else 0)
+
+    def _finish_conversion(self, queued: list[int]) -> None:
+        """The journal knows which of the writes that version 1 had as queued still are, and feeds those again."""
+        try:
+            with self._file.transaction():
+                self._file.withdraw(queued)
+                self._file.note(converted=None)
+        except sqlite3.Error as error:
+            raise SupervisorError(f"cannot convert {self._layout.archive}: {error}. Check the free space.") from error
 
     def _feed_aliases(self, but_for: Mapping[str, str]) -> None:
         for given, latest in self._journal.aliases.items():
@@ -247,6 +267,8 @@ class Archive:
             changes: list[Numbered] = []
             for number, _, detail in run:
                 if news is News.ACKNOWLEDGED:
+                    if detail.request.headers == REPAIR_HEADERS:
+                        continue
                     last_write = max(last_write, detail.seq)
                     try:
                         changes += [(number, detail.seq, change) for change in changes_of(detail)]
@@ -255,8 +277,13 @@ class Archive:
                         unreadable = True
                 elif news is News.WITHDRAWN:
                     file.withdraw(detail)
+                elif news is News.CLEARED:
+                    last_write = max(last_write, detail[0])
+                    file.clear(number, *detail)
                 elif news is News.RENAMED:
                     file.rename(*detail)
+                elif news is News.DATED:
+                    file.date(*detail)
                 elif news is News.SAVED:
                     file.note(tips=detail)
                 elif work := self._findings.get(number):
@@ -302,6 +329,7 @@ class Archive:
         def begin_refill() -> None:
             self._report_refill(why, kept)
             self.feed.resume(0, after=0)
+            self._journal.triples.tips = None  # So that the new file is told of them, even if they stay the same.
             self._feed_aliases(but_for={})
             self._watch.notify()
 

@@ -10,11 +10,12 @@ JSON text.
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from cortex_supervisor.archive.changes import Change
+from cortex_supervisor.archive.changes import Change, ending
+from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.journal.write import Unsaved
 from cortex_supervisor.sqlite import ANY_OF, listing, size_of
@@ -36,7 +37,7 @@ _TAKING_CHANGES = """
             last_write = max(last_write, excluded.last_write),
             subject = coalesce(subject, new.subject),
             predicate = coalesce(predicate, new.predicate),
-            -- A memory or proof that is put back keeps its date. One that was only listed gains what its request adds.
+            -- A memory or proof that is put back keeps its date. A request's content replaces a listing's.
             created_at = iif(content ISNULL OR (store = 'triples' AND excluded.live > live), new.at, created_at),
             content = iif(live, coalesce(new.content, content), coalesce(content, new.content));
         INSERT OR IGNORE INTO changes
@@ -55,6 +56,12 @@ _EXPIRED_AT_ONCE = 5000
 
 Numbered = tuple[int, int | None, Change]
 """A change, after its number and its write's sequence number."""
+
+
+class Standing(NamedTuple):
+    is_live: bool
+    has_changed: bool
+    ids: list[str]
 
 
 class ArchiveFile:
@@ -105,6 +112,12 @@ class ArchiveFile:
         rows = [(number if each.store in filled or each.content is None else 0, None, *each) for each in changes]
         self._insert("INSERT INTO incoming", rows)
 
+    def clear(self, number: int, seq: int, prefix: str, at: float, client: str) -> None:
+        """Deletes every triple whose subject begins so, as Cortex does at the end of a sandbox."""
+        sql = "SELECT id FROM entries WHERE store = 'triples' AND live AND subject >= ?1 AND subject < ?1 || x'ff'"
+        ids = self.column(sql, as_json(prefix)[:-1])
+        self.apply([(number, seq, ending(Store.TRIPLES, each, at, client)) for each in ids])
+
     def withdraw(self, seqs: Iterable[int]) -> None:
         run, writes = self.connection.execute, listing(seqs)
         entries = listing(self.column(f"SELECT DISTINCT entry FROM changes WHERE write IN {ANY_OF}", writes))
@@ -127,22 +140,37 @@ class ArchiveFile:
             "old": (self.column("SELECT latest FROM earlier_ids WHERE id = ?", old) or [old])[0],
         }
         if names["old"] != new:
-            # It may have been found in Cortex under its new id, before we knew what it was.
-            run(f"DELETE FROM entries WHERE {entry} :new AND (SELECT live FROM entries WHERE {entry} :old)", names)
+            # A listing may have added this entry under its new id before we learnt of the rename.
+            only_listed = "NOT EXISTS (SELECT 1 FROM changes WHERE entry = entries.n AND client NOT NULL)"
+            is_twin = f"SELECT live OR {only_listed} FROM entries AS old WHERE {entry} :old AND content NOT NULL"
+            run(f"DELETE FROM entries WHERE {entry} :new AND ({is_twin})", names)
             run(f"UPDATE OR IGNORE entries SET id = :new WHERE {entry} :old", names)
             run("UPDATE earlier_ids SET latest = :new WHERE latest = :old", names)
             run("INSERT OR REPLACE INTO earlier_ids VALUES (:old, :new)", names)
             run("DELETE FROM earlier_ids WHERE id = :new", names)
 
+    def date(self, store: str, dates: Mapping[str, float]) -> None:
+        given = """SELECT coalesce(latest, key) AS name, value AS at
+            FROM json_each(?2) LEFT JOIN earlier_ids AS e ON e.id = key"""
+        dated = "json_set(content, '$.metadata.created_at', CAST(round(at * 1e6) AS INTEGER))"
+        self.connection.execute(
+            f"""UPDATE entries SET created_at = at, content = iif(store = 'memories', {dated}, content)
+            FROM ({given}) WHERE store = ?1 AND id = name AND at < created_at""",
+            [store, json.dumps(dates)],
+        )
+
     # Forgetting the past.
 
     def expire(self, up_to: int, unsaved: Unsaved) -> bool:
-        """Forgets what was deleted up to that number, and a client's repeats of its own stores. True if more may go."""
+        """Forgets deletes up to that number with all before them, and stores that repeat the same client's.
+
+        True if it should be called again.
+        """
         again = """SELECT 1 FROM changes AS b
             WHERE b.entry = changes.entry AND b.number < changes.number AND b.stores AND b.client IS changes.client"""
         old = self._pairs(
             f"""SELECT entry, number FROM changes WHERE (repeats OR NOT stores) AND number <= ?1
-            AND NOT EXISTS (SELECT 1 FROM changes AS u WHERE u.entry = changes.entry AND {_IS_UNSAVED})
+            AND entry NOT IN (SELECT entry FROM changes WHERE {_IS_UNSAVED})
             AND (NOT stores OR EXISTS ({again})) ORDER BY number LIMIT {_EXPIRED_AT_ONCE}""",
             up_to,
             *_arguments(unsaved),
@@ -183,7 +211,8 @@ class ArchiveFile:
                 SELECT max(at), max(number)
                 FROM (SELECT at, number FROM ({deletes} AND NOT repeats) UNION ALL SELECT * FROM history_begins))""",
             f"""DELETE FROM changes WHERE (number, entry) IN (
-                SELECT c.number, c.entry FROM ({deletes}) AS d
+                SELECT c.number, c.entry
+                FROM (SELECT entry, max(number) AS number FROM ({deletes}) GROUP BY entry) AS d
                 JOIN changes AS c ON c.entry = d.entry AND c.number < d.number UNION ALL {given})""",
         ):
             self.connection.execute(sql, [listing(changes)])
@@ -219,6 +248,29 @@ class ArchiveFile:
     def changed_since(self, store: str, number: int) -> list[str]:
         sql = "SELECT id FROM entries WHERE +store = ? AND n IN (SELECT entry FROM changes WHERE number > ?)"
         return self.column(sql, store, number)
+
+    def standing(self, store: str, ids: Iterable[str], since: int) -> dict[str, Standing]:
+        """For those of these ids, latest or earlier, that name an entry."""
+        changed = "EXISTS (SELECT 1 FROM changes WHERE entry = n AND number > ?3)"
+        earlier = "json((SELECT json_group_array(id) FROM earlier_ids WHERE latest = e.id))"
+        sql = f"""SELECT given.value, json_array(live, {changed}, e.id, {earlier}) FROM json_each(?2) AS given
+            CROSS JOIN entries AS e ON store = ?1
+            AND e.id = coalesce((SELECT latest FROM earlier_ids WHERE id = given.value), given.value)"""
+        rows = self._as_json(
+            f"WITH found(a, b) AS ({sql}) SELECT json_group_array(json_array(a, json(b))) FROM found",
+            [store, listing(ids), since],
+        )
+        return {each: Standing(live, changed, [latest, *earlier]) for each, (live, changed, latest, earlier) in rows}
+
+    def first_dates(self) -> dict[str, int]:
+        """In microseconds, of the memories that Cortex was given late, and so has dated later."""
+        sql = """SELECT id, CAST(round(created_at * 1e6) AS INTEGER) FROM entries
+            WHERE store = 'memories' AND id IN (SELECT latest FROM earlier_ids)"""
+        return dict(self._pairs(sql))
+
+    def written_by_clients(self, store: str, among: Iterable[str]) -> set[str]:
+        sql = f"SELECT id FROM entries JOIN changes ON entry = n WHERE store = ? AND id IN {ANY_OF} AND client NOT NULL"
+        return set(self.column(sql, store, listing(among)))
 
     def ever_deleted(self, store: str, among: Iterable[str]) -> set[str]:
         sql = f"SELECT id FROM entries JOIN changes ON entry = n WHERE store = ? AND id IN {ANY_OF} AND NOT stores"

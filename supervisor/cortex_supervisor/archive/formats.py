@@ -79,6 +79,7 @@ _CONVERSION = """
     );
     UPDATE facts SET name = 'position' WHERE name = 'batch';
     INSERT INTO facts SELECT 'last_write', seq FROM pending ORDER BY seq DESC LIMIT 1;
+    INSERT INTO facts SELECT 'converted', (SELECT json_group_array(DISTINCT seq) FROM pending) FROM facts LIMIT 1;
     DELETE FROM facts WHERE name GLOB 'unsaved_*';
     UPDATE facts SET value = json_set(value, '$[2]', coalesce(
         (SELECT min(number) - 1 FROM changes WHERE entry > json_extract(value, '$[2]') AND number),

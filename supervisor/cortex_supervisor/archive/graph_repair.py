@@ -15,7 +15,7 @@ from cortex_supervisor.archive.changes import ending, of_triple
 from cortex_supervisor.archive.file import ArchiveFile
 from cortex_supervisor.archive.lineage import Evidence, Lineage, Missing
 from cortex_supervisor.archive.repairs import Repairs, repairing
-from cortex_supervisor.cortex.messages import BODY_LIMIT
+from cortex_supervisor.cortex.requests import body_for
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.incidents import Incidents
@@ -74,13 +74,14 @@ class GraphRepair:
         await self._archive.read(ArchiveFile.end_comparison)
         if evidence.needs_a_listing or not await self._has_the_right_count(pool):
             found = await self._compare(pool, evidence, repair=True)
-            found.report(Store.TRIPLES, self._incidents, by_others=not evidence.watched)
+            if not self._archive.is_rebuilding:
+                found.report(Store.TRIPLES, self._incidents, by_others=not evidence.watched)
             if found.mended:
                 await self._queue.flush(pool, graph.PATIENCE)
         await self._trust(pool)
 
     async def _trust(self, pool: Pool) -> None:
-        """Tips that a kill then takes away cost no more than a listing, so they need no flush."""
+        """Notes the graph's tips without a flush. If a kill loses them, the next start only does one more listing."""
         tips = await graph.read_tips(pool)
         await self._archive.note(clean_stop=False)
         self._watched, self._owes_a_look, self._queue.is_verified = True, False, True
@@ -161,7 +162,7 @@ class GraphRepair:
 
     async def _compare(self, pool: Pool, evidence: Evidence, *, repair: bool) -> Repairs:
         archive, found, unknown_effects = self._archive, Repairs(), self._queue.unknown_effects
-        # Unsaved writes are left out of a comparison, yet one of unknown effect may have undone them.
+        # A comparison skips unsaved writes, so it would miss one that a write of unknown effect has undone.
         if self._queue.ledger.count(WriteState.DELIVERED):
             await self._queue.flush(pool, graph.PATIENCE)
         await archive.read(partial(ArchiveFile.begin_comparison, unsaved=self._queue.unsaved()))
@@ -239,6 +240,6 @@ def _as_requests(ids: Sequence[str], file: ArchiveFile) -> dict[str, bytes]:
     for change in file.entries(Store.TRIPLES, ids):
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             triple = Triple(*json.loads(f"[{change.subject},{change.predicate},{change.content}]"))
-            if triple.id() == change.id and len(body := triple.as_request()) <= BODY_LIMIT:
+            if triple.id() == change.id and (body := body_for(triple._asdict())):
                 rows[change.id] = body
     return rows

@@ -75,7 +75,8 @@ class MemoryRepair:
         held = await queue.measure(pool)
         amendment = self._amendment if pool.recoverable else None
         unsaved = 0 if amendment and amendment.was_replaced else queue.at_risk
-        is_new_archive = self._was_filled and not archive.is_filled(Store.MEMORIES)  # So all of them are strangers.
+        # An archive that has been replaced since the snapshot was made knows none of its memories.
+        is_new_archive = self._was_filled and not archive.is_filled(Store.MEMORIES)
         if amendment and amendment.given is not None and held == len(amendment.given) and not is_new_archive:
             strangers = {entry["id"]: entry for entry in amendment.strangers}
             await queue.begin_with(amendment.given - strangers.keys(), strangers.keys(), pool)
@@ -135,7 +136,7 @@ class MemoryRepair:
 
         def read(file: ArchiveFile) -> Amendment:
             live, ended = file.expected(Store.MEMORIES, unsaved)
-            return Amendment(limits, live - on_their_way, read_from_a_thread, ended, held)
+            return Amendment(limits, live - on_their_way, read_from_a_thread, ended, held, file.first_dates())
 
         loop = asyncio.get_running_loop()
         return await self._archive.read(read)

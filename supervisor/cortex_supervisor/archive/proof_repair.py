@@ -38,6 +38,7 @@ class ProofRepair:
         self._queue = queue
         self._incidents = incidents
         queue.is_archived = self._holds
+        queue.claimed_among = self._claimed_among
 
     async def recover(self, pool: Pool) -> int:
         """Before clients are served. Says how many writes that took."""
@@ -69,7 +70,9 @@ class ProofRepair:
             found.beyond_repair = len(beyond_repair)
         self._queue.at_risk = 0
         found.put_back, found.deleted_again = await self._queue.repair(creates, ended & held, f"{API}/proofs")
-        return found.resent_or_reported(Store.PROOFS, self._incidents, unsaved=unsaved)
+        return found.resent_or_reported(
+            Store.PROOFS, self._incidents, unsaved=found.mended if archive.is_rebuilding else unsaved
+        )
 
     async def tend(self, pool: Pool) -> None:
         """Takes in the proofs that did not pass through the proxy."""
@@ -88,6 +91,9 @@ class ProofRepair:
     async def _end(self, ids: set[str]) -> None:
         endings = [ending(Store.PROOFS, each, time.time(), None) for each in ids]
         await self._archive.take_in(lambda file, number: file.apply_found(number, endings))
+
+    async def _claimed_among(self, ids: list[str]) -> set[str]:
+        return await self._archive.read(lambda file: file.written_by_clients(Store.PROOFS, ids))
 
     async def _holds(self, proof_id: str) -> bool:
         return bool(await self._archive.read(lambda file: file.ids(Store.PROOFS, among=[proof_id])))

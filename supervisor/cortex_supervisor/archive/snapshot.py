@@ -19,6 +19,8 @@ class Amendment:
     ended: Collection[str]
     held: Collection[str]
     """What the last Cortex had not evicted, as far as we know."""
+    first_dates: Mapping[str, int] = field(default_factory=dict)
+    """Cortex dates a memory from the request, and only its snapshot can give it an earlier date."""
     was_replaced: bool = False
     """Cortex's own snapshot was of no use, so every memory counts as put back."""
     given: set[str] | None = None
@@ -52,8 +54,14 @@ class Amendment:
         self.strangers, self.put_back, self.came_back = strangers, entries.keys() - kept.keys(), len(found) - len(kept)
         if self.was_replaced:
             self.put_back, self.came_back = set(entries), 0
+        misdated = [
+            (entries[each], at)
+            for each, at in self.first_dates.items()
+            if each in entries and entries[each].get("metadata", {}).get("created_at", 0) > at
+        ]
+        entries |= {entry["id"]: entry | {"metadata": entry["metadata"] | {"created_at": at}} for entry, at in misdated}
         limits = {"max_entries": self.limits.max_entries, "max_memory_bytes": self.limits.max_bytes}
-        if entries.keys() == found.keys() and limits.items() <= document["config"]["stm"].items():
+        if entries.keys() == found.keys() and not misdated and limits.items() <= document["config"]["stm"].items():
             return snapshot
         return snapshot.with_document(document | {"stm_entries": list(entries.values())}, **limits)
 

@@ -11,16 +11,18 @@ from typing import Any
 from cortex_supervisor.archive.changes import Change, of_memory, of_proof, of_triple
 from cortex_supervisor.backup.json_items import BadInput, Item
 from cortex_supervisor.backup.records import Keyed
-from cortex_supervisor.backup.stored import JSON, Stored, exact_json, key_of
+from cortex_supervisor.backup.stored import JSON, Stored, key_of
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.bodies import shapes
 from cortex_supervisor.cortex.bodies.hazards import find_hazard
 from cortex_supervisor.cortex.memories import snapshot_entry
-from cortex_supervisor.cortex.messages import BODY_LIMIT, as_json
-from cortex_supervisor.cortex.routes import PROOF_TYPES, Kind
+from cortex_supervisor.cortex.messages import as_json
+from cortex_supervisor.cortex.requests import body_for
+from cortex_supervisor.cortex.routes import PROOF_TYPES, Kind, Store
 from cortex_supervisor.cortex.triples import bare
 
 VERSION = 1
+LINE_START = b'{"version":%d,"kind":' % VERSION
 
 _FIELDS = {
     "triple": ("subject", "predicate", "object"),
@@ -28,7 +30,9 @@ _FIELDS = {
     "proof": ("proof_type", "proof_data", "metadata"),
     "checkpoint": ("label",),
 }
+_MEMORY_DEFAULTS: dict[str, object] = {"tags": [], "importance": 0.7, "embedding": None}
 _ID = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DIGEST = re.compile(r"[0-9a-f]{64}|[0-9a-f]{16}")
 _METADATA = shapes.record(
     {
         "submitter": shapes.optional(shapes.text),
@@ -48,6 +52,8 @@ def line_of(entry: Stored) -> str | None:
         return None
     created_at = datetime.fromtimestamp(entry.created_at, UTC).isoformat()
     document = {"version": VERSION, "kind": entry.kind, "id": entry.id, **fields, "created_at": created_at}
+    if entry.store != Store.TRIPLES:
+        document |= {"earlier_ids": entry.ids[1:], "checksum": _checksum(entry)}
     # Escaped where a character could act on a terminal, or pass for the end of a line.
     return line if (line := as_json(document)).isprintable() else dumps(document, separators=(",", ":"))
 
@@ -56,30 +62,61 @@ def line_of(entry: Stored) -> str | None:
 def gathered(items: Iterable[Item]) -> Iterator[Keyed]:
     """Reads them all, so that a bad one raises BadInput before any is used."""
     with closing(sqlite3.connect("")) as sorter:
-        sorter.execute("CREATE TABLE read (key, store, id, subject, predicate, content, place)")
-        sorter.executemany("INSERT INTO read VALUES (?, ?, ?, ?, ?, ?, ?)", _rows(items))
+        sorter.execute("CREATE TABLE read (key, store, id, subject, predicate, content, created_at, earlier_ids)")
+        sorter.executemany("INSERT INTO read VALUES (?, ?, ?, ?, ?, ?, ?, ?)", _rows(items))
         # Lines with one id are one entry, said twice. Those with none are twins.
-        columns = "key, store, id, subject, predicate, content, min(place)"
-        rows = sorter.execute(f"SELECT {columns} FROM read GROUP BY key, iif(id = '', place, id) ORDER BY key")
+        columns = "key, store, id, subject, predicate, content, min(created_at), earlier_ids"
+        rows = sorter.execute(f"SELECT {columns} FROM read GROUP BY key, iif(id = '', rowid, id) ORDER BY key")
         yield ((row[0], Stored(*row[1:])) for row in rows)
 
 
 def _rows(items: Iterable[Item]) -> Iterator[tuple[object, ...]]:
-    for place, item in enumerate(items):
+    for item in items:
         try:
-            store, entry_id, subject, predicate, content, _, _ = _read(item.value)
+            entry = _checked(item.value)
         except bodies.InvalidBody as invalid:
             raise BadInput(f"{item.where}: {invalid.message.replace('The body', 'it', 1)}") from None
         except ValueError as error:
             raise BadInput(f"{item.where}: {error}") from None
         except RecursionError:
             raise BadInput(f"{item.where}: it {shapes.TOO_DEEP}") from None
-        yield key_of(store, entry_id, subject or "", content or ""), store, entry_id, subject, predicate, content, place
+        yield key_of(entry.store, entry.id, entry.subject, entry.content), *entry
 
 
-def _read(value: object) -> Change:
+def _checked(value: object) -> Stored:
+    """A tool that a file has passed through may have rounded its numbers."""
     if not isinstance(value, dict):
         raise ValueError("expected a JSON object")
+    store, entry_id, subject, predicate, content, _, _ = _read(value)
+    earlier = value.get("earlier_ids") or []
+    if not isinstance(earlier, list) or not all(isinstance(each, str) and _ID.fullmatch(each) for each in earlier):
+        raise ValueError("earlier_ids must be a list of ids")
+    entry = Stored(store, entry_id, subject or "", predicate, content or "", _date(value), ",".join(earlier))
+    name, fitting = ("id", entry_id) if store == Store.TRIPLES else ("checksum", _checksum(entry))
+    if isinstance(given := value.get(name), str) and _DIGEST.fullmatch(given) and given != fitting:
+        raise ValueError(
+            f"it no longer fits its {name}. A tool may have changed a number, as jq 1.6 does with long ones and with "
+            f'1.0. If you meant to change it, remove its "id"{" and checksum" * (name != "id")}'
+        )
+    return entry
+
+
+def _checksum(entry: Stored) -> str:
+    return key_of(entry.store, entry.id, entry.subject, entry.content)[:16]
+
+
+def _date(value: dict[str, Any]) -> float:
+    """As an export or a listing of triples gives it, or in microseconds as a recall does. 0 if there is none."""
+    if (given := value.get("created_at")) is None:
+        return 0.0
+    try:
+        at = int(given) / 1e6 if str(given).isdigit() else datetime.fromisoformat(given).timestamp()
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("created_at must be a time such as 2026-05-01T14:30:00Z") from None
+    return max(0.0, at)
+
+
+def _read(value: dict[str, Any]) -> Change:
     if "kind" in value and (version := value.get("version", VERSION)) != VERSION:
         is_later = isinstance(version, int) and version > VERSION
         raise ValueError("a newer cortex-supervisor wrote it" if is_later else f"version must be the number {VERSION}")
@@ -90,10 +127,13 @@ def _read(value: object) -> Change:
             '("proof_type", "proof_data") or a checkpoint ("label")' + (f", not the kind {kind!r:.40}" if kind else "")
         )
     fields = {name: value[name] for name in _FIELDS[kind] if name in value}
+    if kind == "memory" and "data" in fields:  # Its place says what a value is, in the shortest form of a request.
+        fields = {
+            name: (_MEMORY_DEFAULTS | fields)[name] for name in _FIELDS[kind] if name in _MEMORY_DEFAULTS | fields
+        }
     if kind == "triple" and "kind" not in value:
         fields = _with_bare_names(fields)
-    body = exact_json(fields).encode(errors="surrogatepass")
-    if len(body) > BODY_LIMIT:
+    if (body := body_for(fields)) is None:
         raise ValueError("it is larger than the 1 MiB that Cortex takes")
     if kind == "triple":
         triple = bodies.parse_triple(JSON, body)

@@ -36,13 +36,13 @@ def unzipped(stream: BufferedReader) -> BufferedIOBase:
 
 
 def write(layout: Layout, destination: Path, progress: Progress) -> dict[str, int]:
-    """Whole or not at all. Says how many entries of each kind it holds."""
+    """Whole or not at all. Says how many entries of each kind it holds, and how many are `notRestorable`."""
     try:
         with replacing_alone(destination, layout) as draft, scratch(layout) as folder:
             with reading(layout.archive) as archive:
                 archive.copy_to(copy := folder / "archive.sqlite")
             with _checked(copy) as records:
-                counts = records.count()
+                counts = records.count() | {"notRestorable": sum(records.count_not_restorable().values())}
             size = copy.stat().st_size
             with copy.open("rb") as source, draft.open("wb") as target, gzip.GzipFile("", "wb", 1, target) as packed:
                 while chunk := source.read(_CHUNK):

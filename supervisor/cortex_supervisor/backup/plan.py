@@ -12,33 +12,36 @@ from typing import NamedTuple
 
 from cortex_supervisor.backup.differences import Difference, Life, between
 from cortex_supervisor.backup.records import Keyed, Records
-from cortex_supervisor.backup.stored import CHECKPOINT, Stored
-from cortex_supervisor.cortex.messages import BODY_LIMIT
+from cortex_supervisor.backup.stored import Stored
 from cortex_supervisor.cortex.routes import API, Store
 from cortex_supervisor.files import sync
+from cortex_supervisor.journal.file import PAGE_BYTES
 
 FILE_NAME = "plan.sqlite"
 EXAMPLES = 5
 
-_VERSION = 1
+_VERSION = 2
+"""Version 1 lacks the last columns of both tables, and has its triples in batches."""
 _TABLES = f"""
     PRAGMA journal_mode = OFF;
     PRAGMA user_version = {_VERSION};
-    CREATE TABLE heading (number INTEGER, client TEXT, total INTEGER);
-    CREATE TABLE steps (done INTEGER PRIMARY KEY, method TEXT, target TEXT, body BLOB, id TEXT);
-    CREATE TEMP TABLE changes (adds INTEGER, store TEXT, began REAL, target TEXT, body BLOB, id TEXT);
-    CREATE UNIQUE INDEX temp.kept_ids ON changes (id) WHERE adds AND id != '';
+    CREATE TABLE heading (number, client, total, as_of);
+    CREATE TABLE steps (done INTEGER PRIMARY KEY, method, target, body, id, created_at, earlier_ids);
+    CREATE TEMP TABLE changes (store, method, target, body, id, created_at, earlier_ids);
+    CREATE UNIQUE INDEX temp.kept_ids ON changes (id) WHERE method = 'POST' AND id != '' AND store != 'triples';
     BEGIN;
 """
-_PATHS = {Store.TRIPLES: f"{API}/triples", Store.MEMORIES: f"{API}/memory", Store.PROOFS: f"{API}/proofs"}
-_BATCH = b'{"triples":[%b]}'
+_PATHS = {"triples": f"{API}/triples", "memories": f"{API}/memory", "proofs": f"{API}/proofs"}
+_CREATES = {"memory": f"{API}/memory/remember", "checkpoint": f"{API}/memory/checkpoint"}
 
 
 class Heading(NamedTuple):
     number: int
-    """It follows that of the last plan, so one that was made before another ran is known to be stale."""
+    """It follows that of the last plan or purge, so one that was made before another ran is known to be stale."""
     client: str
     total: int
+    as_of: int = 2**62
+    """The last change that the plan knows of."""
 
 
 class Step(NamedTuple):
@@ -48,7 +51,10 @@ class Step(NamedTuple):
     target: str
     body: bytes
     id: str
-    """The memory or proof that it deletes, or the id that the one it makes used to have."""
+    """The entry that it deletes, or the id that the one it makes used to have."""
+    created_at: float = 0.0
+    """The first date of the entry that it makes, if that is known."""
+    earlier_ids: str = ""
 
 
 @dataclass
@@ -90,6 +96,12 @@ def towards(wanted: Keyed, archive: Records) -> Iterator[Difference]:
         yield between(held=sides[True], wanted=sides[False])
 
 
+def adding(wanted: Keyed, archive: Records) -> Iterator[Difference]:
+    """An id that names a live entry is that entry, even if a listing has left out its embedding."""
+    for add, _ in towards(wanted, archive):
+        yield Difference([entry for entry in add if entry.store == Store.TRIPLES or not archive.is_taken(entry.id)])
+
+
 def write(
     path: Path,
     number: int,
@@ -101,15 +113,16 @@ def write(
     summary = Summary()
     with closing(sqlite3.connect(path, isolation_level=None)) as plan:
         plan.executescript(_TABLES)
-        # Two entries cannot both answer to one old id.
-        insert = "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        for row in _changes(differences, archive, protected, summary):
-            if not plan.execute(insert, row).rowcount:
-                plan.execute(insert, (*row[:-1], ""))
+        insert = "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        for *request, entry_id, created_at, earlier in _changes(differences, archive, protected, summary):
+            if not plan.execute(insert, (*request, entry_id, created_at, earlier)).rowcount:
+                plan.execute(insert, (*request, "", created_at, ""))  # Two entries cannot answer to one old id.
         # Deletes go first, since they make room for memories.
-        rows = plan.execute("SELECT adds, target, body, id FROM changes ORDER BY adds, store DESC, began")
-        plan.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?)", _steps(rows))
-        plan.execute("INSERT INTO heading VALUES (?, ?, ?)", Heading(number, client, summary.total))
+        plan.execute(
+            """INSERT INTO steps SELECT NULL, method, target, body, id, created_at, earlier_ids FROM changes
+            ORDER BY method, store DESC, created_at, rowid"""
+        )
+        plan.execute("INSERT INTO heading VALUES (?, ?, ?, ?)", (number, client, summary.total, archive.last_change))
         plan.execute("COMMIT")
     sync(path)
     return summary
@@ -117,20 +130,21 @@ def write(
 
 def read_heading(path: Path) -> Heading:
     with closing(_open(path)) as plan:
-        sql = "SELECT heading.* FROM heading, pragma_user_version WHERE user_version = ?"
+        sql = "SELECT heading.* FROM heading, pragma_user_version WHERE user_version <= ?"
         if (row := plan.execute(sql, [_VERSION]).fetchone()) is None:
-            raise sqlite3.DatabaseError("another release wrote it")
+            raise sqlite3.DatabaseError("a newer release wrote it")
         return Heading(*row)
 
 
-def read_steps(path: Path, done: int, most: int) -> list[Step]:
-    """The next few, of about the size of one request in all."""
-    steps, size = list[Step](), 0
+def read_steps(path: Path, done: int, most_requests: int) -> list[Step]:
+    """The next few, of about the size of one request in all. New triples count as one request, as they go together."""
+    steps, size, requests = list[Step](), 0, 0
     with closing(_open(path)) as plan:
-        for row in plan.execute("SELECT * FROM steps WHERE done > ? ORDER BY done LIMIT ?", [done, most]):
-            if (size := size + len(row[3])) > BODY_LIMIT and steps:
+        for step in (Step(*row) for row in plan.execute("SELECT * FROM steps WHERE done > ? ORDER BY done", [done])):
+            size, requests = size + len(step.body) + 1, requests + (step.target != _PATHS["triples"])
+            if steps and (size > PAGE_BYTES or requests > most_requests):
                 break
-            steps.append(Step(*row))
+            steps.append(step)
     if not steps:
         raise sqlite3.DatabaseError("it is cut short")
     return steps
@@ -148,48 +162,13 @@ def _changes(
             summary.delete.take(entry)
             summary.protected += entry.is_protected(protected)
             summary.irreversible += entry.body() is None
-            entry_id = "" if entry.store == Store.TRIPLES else entry.id
-            yield False, entry.store, entry.created_at, f"{_PATHS[Store(entry.store)]}/{entry.id}", b"", entry_id
+            yield entry.store, "DELETE", f"{_PATHS[entry.store]}/{entry.id}", b"", entry.id, 0.0, ""
         for entry in add:
             if (body := entry.body()) is None:
                 summary.not_restorable += 1
                 continue
             summary.add.take(entry)
             summary.protected += entry.is_protected(protected)
-            old_id = "" if entry.store == Store.TRIPLES or archive.is_taken(entry.id) else entry.id
-            yield True, entry.store, entry.created_at, _target_to_add(entry), body, old_id
-
-
-def _target_to_add(entry: Stored) -> str:
-    if entry.store == Store.MEMORIES:
-        return f"{API}/memory/remember"
-    is_checkpoint = entry.store == Store.PROOFS and entry.subject == CHECKPOINT
-    return f"{API}/memory/checkpoint" if is_checkpoint else _PATHS[Store(entry.store)]
-
-
-def _steps(rows: Iterable[tuple[bool, str, bytes, str]]) -> Iterator[Step]:
-    done = 0
-    for (adds, target), run in groupby(rows, itemgetter(0, 1)):
-        if target == _PATHS[Store.TRIPLES]:
-            for batch in _batches(body for _, _, body, _ in run):
-                done += len(batch)
-                if batch[1:]:
-                    yield Step(done, "POST", f"{target}/batch", _BATCH % b",".join(batch), "")
-                else:
-                    yield Step(done, "POST", target, batch[0], "")
-        else:
-            for _, _, body, entry_id in run:
-                done += 1
-                yield Step(done, "POST" if adds else "DELETE", target, body, entry_id)
-
-
-def _batches(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
-    """As few as fit, since each costs Cortex two passes over the graph."""
-    batch, size = list[bytes](), len(_BATCH)
-    for body in bodies:
-        if batch and size + len(body) > BODY_LIMIT:
-            yield batch
-            batch, size = [], len(_BATCH)
-        batch.append(body)
-        size += len(body) + 1
-    yield batch
+            ids = [each for each in entry.ids if entry.store == Store.TRIPLES or not archive.is_taken(each)] or [""]
+            target = _CREATES.get(entry.kind, _PATHS[entry.store])
+            yield entry.store, "POST", target, body, ids[0], entry.created_at, ",".join(ids[1:])

@@ -3,6 +3,7 @@
 import json
 import math
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -82,6 +83,10 @@ class Records:
         sql = """SELECT store, count(*) FROM changes JOIN entries ON n = entry
             WHERE NOT stores AND NOT repeats AND content NOT NULL GROUP BY store"""
         return {store.value: 0 for store in Store} | dict(self._connection.execute(sql))
+
+    def count_not_restorable(self) -> dict[str, int]:
+        counts = Counter(entry.store for entry in self.present() if entry.body() is None)
+        return {store.value: counts[store] for store in Store}
 
     def present(self) -> Iterator[Stored]:
         return map(Stored._make, self._connection.execute(f"SELECT {_ENTRY} FROM entries AS e WHERE live ORDER BY n"))

@@ -1,22 +1,24 @@
 """A triple, memory or proof as the archive holds it, and the request that makes it again. No I/O."""
 
 import json
-import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from blake3 import blake3
 
+from cortex_supervisor.archive.changes import changes_of
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.memories import as_request
 from cortex_supervisor.cortex.messages import BODY_LIMIT, Request, as_json
-from cortex_supervisor.cortex.numbers import literal_for
 from cortex_supervisor.cortex.protected import names_any
-from cortex_supervisor.cortex.routes import Kind, Store
+from cortex_supervisor.cortex.requests import body_for
+from cortex_supervisor.cortex.routes import Kind, Route, Store
 from cortex_supervisor.cortex.triples import Triple
+from cortex_supervisor.journal.write import Write
 
 JSON = "application/json"
 CHECKPOINT = as_json(Kind.CHECKPOINT)
+_NEVER_TOO_LARGE = BODY_LIMIT // 8
 
 
 class Stored(NamedTuple):
@@ -30,6 +32,10 @@ class Stored(NamedTuple):
     created_at: float = 0.0
     earlier_ids: str = ""
     """With commas between them."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [each for each in (self.id, *self.earlier_ids.split(",")) if each]
 
     @property
     def kind(self) -> str:
@@ -59,8 +65,9 @@ class Stored(NamedTuple):
         # An id is a checksum too. It fails for a kind of value that only Cortex's own tools can store.
         if self.store == Store.TRIPLES and Triple(**fields).id() != self.id:
             return None
-        body = (self.content if self.store == Store.PROOFS else exact_json(fields)).encode()
-        return body if len(body) <= BODY_LIMIT else None
+        if self.store == Store.PROOFS and len(body := self.content.encode()) <= BODY_LIMIT:
+            return body
+        return body_for(fields)
 
     def is_protected(self, names: Collection[str]) -> bool:
         return names_any(Request("", "", body=f"{self.subject}{self.predicate}{self.content}".encode()), names)
@@ -74,14 +81,15 @@ def key_of(store: str, entry_id: str, subject: str, content: str) -> str:
     return blake3(json.dumps(said, sort_keys=True).encode()).hexdigest()
 
 
-def exact_json(value: object) -> str:
-    """JSON from which Cortex reads exactly these floats. Raises ValueError for one that is not finite."""
-    if isinstance(value, dict):
-        return "{" + ",".join([f"{as_json(name)}:{exact_json(item)}" for name, item in value.items()]) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(exact_json, value)) + "]"
-    if not isinstance(value, float):
-        return as_json(value)
-    if not math.isfinite(value):
-        raise ValueError("it has a number that is not finite")
-    return literal_for(value)
+def check_restorable(route: Route, request: Request) -> None:
+    """Raises InvalidBody for a write that would store something which no request could put back."""
+    if request.size > _NEVER_TOO_LARGE and route.kind in (Kind.TRIPLE, Kind.BATCH, Kind.EVENTS, Kind.REMEMBER):
+        try:
+            changes = changes_of(Write(0, route, request))
+        except bodies.InvalidBody:
+            return
+        for store, entry_id, subject, predicate, content, _, _ in changes:
+            entry = Stored(store, entry_id, subject or "", predicate, content or "")
+            if len(f"{subject}{predicate}{content}") > _NEVER_TOO_LARGE and entry.body() is None:
+                message = "It would store an entry of more than 1 MiB, which could not be put back after a loss."
+                raise bodies.InvalidBody(413, "PAYLOAD_TOO_LARGE", message)

@@ -1,21 +1,13 @@
-"""What commands and replicas need of whoever has the archive open: bringing it up to date, and erasing its history."""
+"""Brings the archive up to date for a command or a backup that is about to read it."""
 
 import asyncio
 import time
-from contextlib import suppress
 
-from cortex_supervisor import sqlite
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.backup.restorer import Serving
-from cortex_supervisor.backup.scratch import scratch
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.errors import SupervisorError
-from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.journal import Journal
-from cortex_supervisor.journal.states import WriteState
-from cortex_supervisor.layout import Layout
-from cortex_supervisor.upstream.connection import Failure
-from cortex_supervisor.words import counted
 
 FILLING_SECONDS = 300.0
 COMPARING_SECONDS = 60.0
@@ -23,14 +15,10 @@ _POLL_SECONDS = 0.05
 
 
 class Upkeep:
-    def __init__(
-        self, layout: Layout, archive: Archive, journal: Journal, serving: Serving, incidents: Incidents
-    ) -> None:
-        self._layout = layout
+    def __init__(self, archive: Archive, journal: Journal, serving: Serving) -> None:
         self._archive = archive
         self._journal = journal
         self._serving = serving
-        self._incidents = incidents
 
     @property
     def is_filled(self) -> bool:
@@ -46,26 +34,6 @@ class Upkeep:
                 "the Cortex being served has other data than the archive. Stop that Cortex, or set another dataDir."
             )
         await self._archive.feed.reach()
-
-    async def purge(self) -> dict[str, object]:
-        """`waiting` counts the deletes that Cortex has not saved, whose entries are therefore still there."""
-        triples = self._journal.triples
-        if (pool := self._serving.replay_pool) and triples.ledger.count(WriteState.DELIVERED):
-            with suppress(Failure):
-                await triples.flush(pool)
-        unsaved = self._journal.unsaved()
-        erased, waiting = await self._archive.take_in(lambda file, _: file.erase_deleted(unsaved))
-        if erased:
-            self._incidents.record("purge", f"Erased {counted(erased, 'deleted item')} from the history on request.")
-        with suppress(OSError), scratch(self._layout):
-            pass  # That removes the copies which killed commands left.
-        archive_is_clean = await self._archive.read(lambda file: sqlite.scrub(file.connection))
-        await self._archive.update(lambda _: None)  # So that it learns its new size.
-        return {
-            "erased": erased,
-            "waiting": waiting,
-            "scrubbed": await self._journal.file.scrub() & archive_is_clean,
-        }
 
     async def _wait_until_filled(self) -> None:
         serving, deadline = self._serving, time.monotonic() + FILLING_SECONDS

@@ -7,7 +7,8 @@ import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,10 +45,16 @@ class _Time(click.ParamType[float]):
         try:
             if clock := _CLOCK.fullmatch(text):
                 at = datetime.fromisoformat(f"2000-01-01T{clock[1]:0>2}{clock[2]}").timetz()
-                return datetime.combine(datetime.now(at.tzinfo), at).timestamp()
-            return max(0.0, datetime.fromisoformat(text).timestamp())
+                given = datetime.combine(datetime.now(at.tzinfo), at)
+            else:
+                given = datetime.fromisoformat(text)
+            first, second = sorted(given.replace(fold=fold).timestamp() for fold in (0, 1))
         except (ValueError, OverflowError):
             self.fail(f"expected {TIME_FORMS}", param, ctx)
+        if first != second:
+            both = f"{local_time(first)} or {local_time(second)}"
+            self.fail(f"the clocks changed around {text}, so it could mean {both}. Give one of those", param, ctx)
+        return max(0.0, first)
 
 
 TIME = _Time()
@@ -55,11 +62,17 @@ TIME = _Time()
 
 def exact_time(at: float) -> str:
     """As TIME takes it."""
-    return datetime.fromtimestamp(at).astimezone().isoformat(timespec="microseconds")
+    return datetime.fromtimestamp(at, UTC).astimezone().isoformat(timespec="microseconds")
 
 
 def local_time(at: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(math.floor(at)))
+    """With its offset, so that it names one moment even in the hour that repeats in autumn."""
+    return _local_second(math.floor(at))
+
+
+@lru_cache(maxsize=1)  # The lines of a history come in runs.
+def _local_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).astimezone().isoformat()
 
 
 class Owner:
@@ -71,6 +84,7 @@ class Owner:
         settings = load(config).settings
         self.layout = Layout(settings.cortex.data_dir)
         self.protected = settings.supervisor.protected_names
+        self.backup_folder = settings.supervisor.backup.folder
         self._config = config
         if not may_be_new and not self.layout.data.exists():  # Looking must not make one at a mistyped path.
             raise SupervisorError(f"there is no data folder at {self.layout.data}. Check --config and cortex.dataDir.")
@@ -80,7 +94,7 @@ class Owner:
             return perform(self._config, "POST archive/complete" if whole else "POST archive/catch-up")
 
     def purge(self) -> Any:
-        with Progress("Erasing"):
+        with Progress("Erasing, and rebuilding Cortex's stores"):
             return perform(self._config, "POST archive/purge")
 
     def carry_out(self, plan: Path, on_progress: Callable[[int], None]) -> Any:

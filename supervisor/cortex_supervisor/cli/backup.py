@@ -1,9 +1,11 @@
 """`backup` and `export`: copies of what is stored."""
 
 import gzip
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,17 +31,22 @@ def backup(config: Path | None, file: Path, as_json: bool) -> None:
     The file is checked, can be read only by you, and replaces FILE only once it is whole. Clients can go on writing.
     Works with or without a daemon.
     """
-    from cortex_supervisor.backup.file import write
+    from cortex_supervisor.backup.file import SQLITE_MAGIC, write
 
     owner = Owner(config)
     with failing_to("make the backup"):
-        destination = _destination(file, owner.layout)
+        destination = _destination(file, owner.layout, SQLITE_MAGIC)
         owner.catch_up()
         with Progress("Backing up") as progress:
             counts = write(owner.layout, destination, progress.show)
         size = destination.stat().st_size
     shown = mebibytes(size) if size >= 1024**2 else f"{size / 1024:,.0f} KiB"
-    text = f"Backed up {in_words(counts)}, with the history, to {file} ({shown}), and checked it."
+    held = in_words({store: count for store, count in counts.items() if store != "notRestorable"})
+    text = f"Backed up {held}, with the history, to {file} ({shown})"
+    if lacking := counts["notRestorable"]:
+        text += f".\nWarning: {counted(lacking, 'item')} in it cannot be restored, as no request makes the same."
+    else:
+        text += ", and checked it."
     report({"file": str(destination), "bytes": size, **counts}, f"{text}\n{_NOT_HELD}", as_json=as_json)
 
 
@@ -53,17 +60,17 @@ def export(config: Path | None, file: Path | None, as_json: bool) -> None:
     To FILE, with gzip if its name ends in .gz, or else to standard output. Values under protected names are included.
     Works with or without a daemon.
     """
-    from cortex_supervisor.backup.exports import line_of
+    from cortex_supervisor.backup.exports import LINE_START, line_of
     from cortex_supervisor.backup.records import reading
 
     owner, left_out = Owner(config), 0
     with failing_to("export"):
-        destination = None if file is None or file == Path("-") else _destination(file, owner.layout)
+        destination = None if file is None or file == Path("-") else _destination(file, owner.layout, LINE_START)
         owner.catch_up()
         with (
-            reading(owner.layout.archive) as records,
             _output(destination, owner.layout) as out,
-            Progress("Exporting", beside_output=destination is None) as progress,
+            reading(owner.layout.archive) as records,
+            Progress("Exporting") as progress,
         ):
             counts = records.count()
             for entry in progress.through(records.present(), sum(counts.values())):
@@ -79,8 +86,8 @@ def export(config: Path | None, file: Path | None, as_json: bool) -> None:
         report(document, f"Exported {in_words(counts)} to {file}.", as_json=as_json)
 
 
-def _destination(file: Path, layout: Layout) -> Path:
-    """What is there will be replaced, so it must be a plain file and none of Cortex's or ours."""
+def _destination(file: Path, layout: Layout, start: bytes) -> Path:
+    """Only a file of the same kind, which begins with `start`, is replaced. So no settings, token or binary is."""
     path = file.resolve()
     if file == Path("-") or (path.exists() and not path.is_file()):
         why = "it is not a plain file"
@@ -88,9 +95,20 @@ def _destination(file: Path, layout: Layout) -> Path:
         why = f"there is no folder {path.parent}"
     elif path.is_relative_to(layout.data.resolve()):
         why = "it is inside the data folder"
+    elif path.exists() and not _begins_with(path, start):
+        why = "it is another kind of file, which would be lost"
     else:
         return path
     raise SupervisorError(f"cannot write {file}: {why}. Give another name.")
+
+
+def _begins_with(path: Path, start: bytes) -> bool:
+    """An empty file does too."""
+    from cortex_supervisor.backup.file import GZIP_FAULTS, unzipped
+
+    with suppress(*GZIP_FAULTS), path.open("rb") as stream:
+        return unzipped(stream).read(len(start)) in (start, b"")
+    return False
 
 
 @contextmanager
@@ -98,7 +116,11 @@ def _output(destination: Path | None, layout: Layout) -> Iterator[Any]:
     from cortex_supervisor.backup.scratch import replacing_alone
 
     if destination is None:
-        yield sys.stdout.buffer
+        # Gathered first: while the archive is being read its log cannot be emptied, and a pager may stay open for days.
+        with tempfile.TemporaryFile(dir=layout.ours) as gathered:
+            yield gathered
+            gathered.seek(0)
+            shutil.copyfileobj(gathered, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
     with (

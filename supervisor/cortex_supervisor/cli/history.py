@@ -4,10 +4,10 @@ import json
 import math
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 _FOUND = "(found)"
 _WIDEST_CLIENT = 24  # A longer name is shown whole, and pushes only its own line aside.
-_OTHER_COPIES = "Copies remain in Cortex's own files, in backups and in replicas: see docs/backup.md."
+_WHAT_A_PURGE_DOES = (
+    "A purge erases that from the archive and the journal, and removes the copies kept for rolling an update back.\n"
+    "It rebuilds Cortex's stores, which hold every value they were given, so Cortex's history of actions is lost.\n"
+    "Clients are served from the archive meanwhile."
+)
 
 
 @click.group(
@@ -79,7 +83,9 @@ def history(
             if as_json:
                 _print(_as_json(event, owner.protected) for event in shown)
             else:
-                (_page if sys.stdout.isatty() else _print)(_as_table(shown, width, owner.protected))
+                (_page if sys.stdout.isatty() else _print)(
+                    _as_table(shown, max(len(str(records.last_change)), len("CHANGE")), width, owner.protected)
+                )
 
 
 def _as_json(event: "Event", protected: Collection[str]) -> str:
@@ -90,12 +96,13 @@ def _as_json(event: "Event", protected: Collection[str]) -> str:
     )
 
 
-def _as_table(events: Iterable["Event"], width: int, protected: Collection[str]) -> Iterator[str]:
+def _as_table(events: Iterable["Event"], digits: int, width: int, protected: Collection[str]) -> Iterator[str]:
     actions = {"stored": "stored ", "deleted": coloured("deleted", "red") if sys.stdout.isatty() else "deleted"}
-    yield f"{'TIME':19}  ACTION   {'CLIENT':{width}}  KIND    WHAT\n"
-    for _, at, action, client, entry in events:
+    yield f"{'CHANGE':>{digits}}  {'TIME':25}  ACTION   {'CLIENT':{width}}  KIND    WHAT\n"
+    for change, at, action, client, entry in events:
         name = _FOUND if client is None else printable(client) or "(none)"
-        yield f"{archive.local_time(at)}  {actions[action]}  {name:{width}}  {archive.entry_line(entry, protected)}\n"
+        when = f"{change:{digits}}  {archive.local_time(at)}"
+        yield f"{when}  {actions[action]}  {name:{width}}  {archive.entry_line(entry, protected)}\n"
 
 
 def _page(lines: Iterator[str]) -> None:
@@ -116,7 +123,8 @@ def _print(lines: Iterator[str]) -> None:
 def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Erase everything that has been deleted, for good.
 
-    No restore can bring it back afterwards, except from a backup. Exits 1 if some of it could not be erased yet.
+    Cortex's stores are rebuilt without it, while the archive serves clients. No restore can bring it back afterwards,
+    except from a backup. Exits 1 if some of it could not be erased yet.
     """
     from cortex_supervisor.backup.records import reading
 
@@ -124,25 +132,39 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
     owner.catch_up(whole=False)
     with reading(owner.layout.archive) as records:
         counts = records.count_deleted()
-    intent = f"Deleted, and still in the history: {in_words(counts)}."
+    left = _copies_left(owner)
+    lines = [f"Deleted, and still in the history: {in_words(counts)}.", _WHAT_A_PURGE_DOES]
+    lines += ["It leaves these copies, which are yours to remove:", *(f"  {each}" for each in left)]
     if dry_run:
-        report({"dryRun": True, "erase": counts}, intent, as_json=as_json)
+        report({"dryRun": True, "erase": counts, "left": left}, "\n".join(lines), as_json=as_json)
         return
-    say(intent, err=as_json)
-    if not yes and any(counts.values()):
-        archive.confirm("Erase that for good?")
+    say("\n".join(lines), err=as_json)
+    if not yes:
+        archive.confirm("Erase it for good?")
     outcome = owner.purge()
     if as_json:
-        print_json({"dryRun": False, "erase": counts, **outcome})
-    if outcome["waiting"]:
-        raise SupervisorError(
-            f"not everything is erased: Cortex has not saved {counted(outcome['waiting'], 'delete')}. "
-            "Run this again once it has."
-        )
-    if not outcome["scrubbed"]:
-        raise SupervisorError(
-            "it is gone from the history, but its bytes are still on disk, because another program is reading the "
-            "archive. Stop Litestream, or let the export or backup finish, and run this again."
-        )
+        print_json({"dryRun": False, "erase": counts, "left": left, **outcome})
+    if problems := list(_not_erased(outcome)):
+        raise SupervisorError("\n".join(["not everything is erased:", *problems]))
     if not as_json:
-        say(f"Erased {counted(outcome['erased'], 'item')}. {_OTHER_COPIES}")
+        say(f"Erased {counted(outcome['erased'], 'item')}, and rebuilt Cortex's stores.")
+
+
+def _copies_left(owner: Owner) -> list[str]:
+    """What has been set aside may be the last copy of something, so only its owner removes it."""
+    set_aside = [str(path) for path in sorted(owner.layout.set_aside.glob("*")) if not path.name.startswith("purge.")]
+    scheduled = [f"the backups in {owner.backup_folder}"] if owner.backup_folder else []
+    return [*set_aside, *scheduled, "any backups, exports and replicas that you made, and any rejected writes"]
+
+
+def _not_erased(outcome: Mapping[str, Any]) -> Iterator[str]:
+    if why := outcome["unfinished"]:
+        yield f"Cortex's own files are as they were: {why}. The daemon goes on once it runs Cortex itself."
+    yield from (f"{why}." for why in outcome["kept"])
+    if outcome["waiting"]:
+        yield f"Cortex had not saved {counted(outcome['waiting'], 'delete')}. Run this again."
+    if not outcome["scrubbed"]:
+        yield (
+            "Its bytes are still on disk, because another program is reading the archive. "
+            "Stop Litestream, or let the export or backup finish, and run this again."
+        )

@@ -34,27 +34,37 @@ _CLIENTS_NAMED = 10
 
 @click.command(
     epilog=examples(
+        "restore --before 1042 --client my-agent",
         "restore --to 2h --dry-run",
-        "restore --to 2026-05-01T14:30 --client my-agent",
         "restore ~/cortex.sqlite.gz",
         "restore ~/cortex.sqlite.gz --to 3d",
     )
 )
 @config_option
 @click.argument("file", type=FILE, required=False)
+@click.option(
+    "--before",
+    type=click.IntRange(0, 2**62),
+    metavar="CHANGE",
+    help="Undo this change, by its number in `history`, and all later ones.",
+)
 @click.option("--to", type=TIME, help=f"Go back to {archive.TIME_FORMS}.")
 @click.option("--client", type=TEXT, metavar="NAME", help="Undo only what this client did since then.")
 @dry_run_option
 @yes_option
 @json_option
-def restore(config: Path | None, file: Path | None, to: float | None, client: str | None, **how: bool) -> None:
-    """Go back to an earlier time, or to a backup.
+def restore(
+    config: Path | None, file: Path | None, before: int | None, to: float | None, client: str | None, **how: bool
+) -> None:
+    """Go back to before a change, to a time, or to a backup.
 
     FILE is a backup, or a copy of the archive. It says what it will add and delete, and asks first. A restore is made
     of ordinary writes, so it survives a kill and can be undone. Works with or without a daemon.
     """
-    if file is None and to is None:
-        raise click.UsageError("say what to go back to with --to TIME, FILE or both")
+    if file is None and to is None and before is None:
+        raise click.UsageError("say what to go back to with --before CHANGE, --to TIME or FILE")
+    if to is not None and before is not None:
+        raise click.UsageError("give --before or --to, and not both")
     if file and client is not None:
         raise click.UsageError("--client undoes writes in this data folder, so it cannot go with FILE")
     if to is not None and to > time.time():
@@ -63,7 +73,7 @@ def restore(config: Path | None, file: Path | None, to: float | None, client: st
     from cortex_supervisor.backup.file import opened
 
     def from_history(records: "Records") -> Iterable["Difference"]:
-        cut = _cut(records, to)
+        cut = _cut(records, before, to)
         assert cut
         if client is None:
             return plan.by_key(records.changed_since(cut), partial(differences.going_back, cut=cut))
@@ -78,12 +88,12 @@ def restore(config: Path | None, file: Path | None, to: float | None, client: st
         if owner.layout.archive.resolve() == file.resolve():
             raise SupervisorError(f"{file} is the archive itself. To go back in it, use `restore --to TIME`.")
         with Progress("Checking the file"), opened(file, folder) as copy:
-            yield partial(plan.towards, copy.as_of(_cut(copy, to)))
+            yield partial(plan.towards, copy.as_of(_cut(copy, before, to)))
 
     owner = Owner(config, may_be_new=file is not None)
     name = differences.RESTORE if client is None else differences.undoer_of(client)
     with failing_to("restore"):
-        _change(owner, name, source, config, **how)
+        _change(owner, name, source, config, is_undo=client is not None, **how)
 
 
 @click.command("import", epilog=examples("import cortex.jsonl", "import listing.json.gz --dry-run", "import - --yes"))
@@ -113,7 +123,7 @@ def import_file(config: Path | None, file: Path, **how: bool) -> None:
                 if not (first := list(islice(items, 1))):  # As a failed export leaves it.
                     say(f"Warning: {name} is empty.", err=True)
                 with Progress("Reading") as progress, exports.gathered(progress.through(chain(first, items))) as wanted:
-                    yield lambda records: (each._replace(delete=()) for each in plan.towards(wanted, records))
+                    yield partial(plan.adding, wanted)
         except json_items.BadInput as error:
             raise SupervisorError(f"cannot import {name}: {error}. Nothing was stored.") from None
 
@@ -121,18 +131,37 @@ def import_file(config: Path | None, file: Path, **how: bool) -> None:
         _change(Owner(config, may_be_new=True), differences.IMPORT, source, config, **how)
 
 
-def _cut(records: "Records", at: float | None) -> "Cut | None":
+def _cut(records: "Records", before: int | None, at: float | None) -> "Cut | None":
     from cortex_supervisor.backup import moments
+    from cortex_supervisor.backup.differences import Cut
 
+    begins, older = records.begins, "for anything older, restore an older backup"
+    if before is not None:
+        if before > records.last_change:
+            raise SupervisorError(f"there is no change {before}: the last is {records.last_change}. See `history`.")
+        if before < begins.number:
+            raise SupervisorError(f"the history goes back only as far as --before {begins.number}; {older}.")
+        return Cut(before)
     if at is None:
         return None
-    cut = moments.find(at, records.times(), time.time()).cut
-    if at < records.begins.at:
+    cut, other, doubtful = moments.find(at, records.times(), time.time())
+    if other:
+        raise SupervisorError(
+            f"the clock was set back, so it showed {archive.local_time(at)} twice. That time could mean "
+            f"--before {other} or --before {cut.number}. See `history`, and give one of those."
+        )
+    if at < begins.at and cut.number <= begins.number:
         raise SupervisorError(
             f"cannot go back to {archive.local_time(at)}, which is before the history begins. The earliest is "
-            f"--to {exact_time(records.begins.at + 1e-6)}; for anything older, restore an older backup."
+            f"--to {exact_time(begins.at + 1e-6)}; {older}."
         )
-    return cut
+    if doubtful:
+        say(
+            f"Changes from {doubtful} on are dated later, by a clock that was then set back. Those before "
+            f"{cut.number} stay; to undo them too, use --before {doubtful}.",
+            err=True,
+        )
+    return cut._replace(number=max(cut.number, begins.number))
 
 
 def _check_client(records: "Records", since: "Cut", client: str) -> None:
@@ -152,6 +181,7 @@ def _change(
     dry_run: bool,
     yes: bool,
     as_json: bool,
+    is_undo: bool = False,
 ) -> None:
     from cortex_supervisor.backup import plan
     from cortex_supervisor.backup.records import reading
@@ -166,19 +196,25 @@ def _change(
             with reading(owner.layout.archive) as records, Progress("Comparing") as progress:
                 differences = progress.through(compare(records))
                 summary = plan.write(file, number, client, differences, records, owner.protected)
+                first = records.last_change + 1
         document = _document(summary) | {"dryRun": dry_run, "client": client}
         if not as_json or not (yes or dry_run):
             say("\n".join(_intent(summary, owner)), err=as_json)
-        outcome: dict[str, Any] = {"state": "planned" if dry_run else "done", "rejected": 0, "undo": None}
+        outcome: dict[str, Any] = {
+            "state": "planned" if dry_run else "done",
+            "rejected": 0,
+            "passedOver": 0,
+            "undo": None,
+        }
         if summary.total and not dry_run:
             if not yes:
                 archive.confirm("Go ahead?")
-            undo = ["restore", *(["--config", str(config)] if config else []), "--to", exact_time(time.time())]
+            undo = ["restore", *(["--config", str(config)] if config else []), "--before", str(first)]
             with Progress("Writing") as progress:
                 outcome = owner.carry_out(file, lambda done: progress.show(done, summary.total))
             outcome["undo"] = [*undo, "--client", client]
     if as_json:
-        print_json(document | {name: outcome[name] for name in ("state", "rejected", "undo")})
+        print_json(document | {name: outcome[name] for name in ("state", "rejected", "passedOver", "undo")})
     elif outcome["undo"] and outcome["state"] != "failed":
         waits = f"Cortex does not have it all yet: {outcome['why']}. The supervisor delivers the rest once it can."
         done = "Done." if outcome["state"] == "done" else waits
@@ -187,6 +223,13 @@ def _change(
         raise SupervisorError(outcome["why"])
     if outcome["rejected"]:
         raise SupervisorError(f"Cortex refused {counted(outcome['rejected'], 'write')}. See `{PROGRAM} queue list`.")
+    if passed_over := outcome["passedOver"]:
+        left = f"{counted(passed_over, 'item')} stayed as another client had left it since the plan was made."
+        if not is_undo:
+            raise SupervisorError(f"{left} Run this again to change that too.")
+        say(left, err=as_json)
+    if summary.not_restorable and not dry_run:
+        raise SupervisorError(f"{counted(summary.not_restorable, 'item')} could not be put back.")
 
 
 def _document(summary: "Summary") -> dict[str, object]:

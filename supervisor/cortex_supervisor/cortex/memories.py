@@ -9,6 +9,8 @@ from cortex_supervisor.cortex.messages import as_json
 
 DEFAULT_MAX_ENTRIES = 500
 DEFAULT_MAX_BYTES = 1024 * 1024
+WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+"""As Cortex knows it. Python's has four control characters more."""
 _ENTRY_OVERHEAD = 192
 
 Entry = dict[str, Any]
@@ -26,7 +28,7 @@ def snapshot_entry(given: Mapping[str, Any], created_at: float) -> Entry:
         "consolidated": False,
         "source": "unknown",
     }
-    tags = [tag.lower().strip() for tag in given["tags"]]
+    tags = list(map(as_tag, given["tags"]))
     embedding = given["embedding"] and [as_f32(value) for value in given["embedding"]]
     return {
         "entry_type": given["entry_type"],
@@ -37,10 +39,14 @@ def snapshot_entry(given: Mapping[str, Any], created_at: float) -> Entry:
     }
 
 
+def as_tag(text: str) -> str:
+    return text.lower().strip(WHITE_SPACE)
+
+
 def as_request(entry: Mapping[str, Any]) -> dict[str, Any]:
     """The body of a `remember` that makes this entry again."""
-    given = {name: entry.get(name) for name in ("entry_type", "data", "tags", "embedding")}
-    return given | {"importance": entry["metadata"]["importance"]}
+    given = {name: entry.get(name) for name in ("entry_type", "data", "tags")}
+    return given | {"importance": entry["metadata"]["importance"], "embedding": entry.get("embedding")}
 
 
 def size_of(entry: Mapping[str, Any]) -> int:

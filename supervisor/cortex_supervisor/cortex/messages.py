@@ -26,11 +26,22 @@ def without_named(lines: Iterable[bytes], connection: bytes) -> list[bytes]:
     return [line for line in lines if line.partition(b":")[0].lower() not in named]
 
 
+class Key(NamedTuple):
+    """A request's `Idempotency-Key`."""
+
+    digest: str
+    fingerprint: str
+    """Of the request as its client sent it."""
+    tried_at: float | None = None
+    """When it was first sent, if that ended with no result."""
+
+
 class Request(NamedTuple):
     method: str
     target: str
     headers: bytes = b""
     body: bytes = b""
+    key: Key | None = None
 
     @property
     def path(self) -> str:

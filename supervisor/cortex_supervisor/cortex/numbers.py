@@ -5,6 +5,8 @@ result can differ from Python's in the last bits, and with it the id of a triple
 """
 
 import math
+import re
+from decimal import Decimal
 from fractions import Fraction
 
 I64_MAX = 2**63 - 1
@@ -54,6 +56,21 @@ def literal_for(value: float) -> str:
             if read_number((literal := f"{sign}{abs(significand)}e{power}").encode()) == value:
                 return literal
     return repr(value)
+
+
+def shortest_literal_for(value: float) -> str:
+    """As `literal_for`, with no byte to spare. It still reads as a float, and not as an integer."""
+    literal = literal_for(value)
+    sign, digits, exponent = Decimal(literal).normalize().as_tuple()
+    whole = f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+    spellings = literal, re.sub(r"e(-?)\+?0*(?=\d)", r"e\1", literal), whole
+    return min((each for each in spellings if read_number(each.encode()) == value), key=len, default=literal)
+
+
+def as_cortex_prints(value: float) -> str:
+    """Python goes over to an exponent one place earlier, and gives that two digits."""
+    digits, _, exponent = repr(value).partition("e-0")
+    return f"{Decimal(repr(value)):f}" if exponent == "5" else f"{digits}e-{exponent}" if exponent else digits
 
 
 def _append_while_it_fits(significand: int, digits: bytes) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import heapq
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from blake3 import blake3
 
 from cortex_supervisor.cortex.bodies import shapes
 from cortex_supervisor.cortex.bodies.shapes import list_of, optional, record, text
-from cortex_supervisor.cortex.memories import Entry, as_f32
+from cortex_supervisor.cortex.memories import WHITE_SPACE, Entry, as_f32, as_tag
+from cortex_supervisor.cortex.numbers import as_cortex_prints
+from cortex_supervisor.cortex.requests import exact_json
 
 DIMENSIONS = 64
 """Of the embedding that Cortex makes of a query's text. A memory's counts only if it is as long."""
@@ -44,7 +47,7 @@ class _Ranking:
         self._now = now
         self._type = query["entry_type"]
         by_tags = self._type is None and query["text"] is None
-        self._tags = [tag.lower().strip() for tag in query["tags"]] if by_tags else []
+        self._tags = list(map(as_tag, query["tags"])) if by_tags else []
         self._text = None if self._type is not None or self._tags else (query["text"] or "").lower()
         self._embedding = _embed(self._text or "")
         self._least = -math.inf if query["min_importance"] is None else _narrowed(query["min_importance"])
@@ -65,15 +68,20 @@ class _Ranking:
         if self._text and len(entry.get("embedding") or ()) == DIMENSIONS:
             score += 0.15 * _cosine(self._embedding, entry["embedding"])
         if self._text is not None and (
-            self._text in entry["entry_type"].lower() or self._text in _as_cortex_writes(entry["data"]).lower()
+            self._text in entry["entry_type"].lower() or self._text in _as_text(entry["data"]).lower()
         ):
             score += 0.2
         return min(score, 1.0)
 
 
+def _as_text(data: object) -> str:
+    text = _as_cortex_writes(data)
+    return exact_json(json.loads(text), as_cortex_prints) if "e-0" in text else text
+
+
 def _embed(words: str) -> list[float]:
     """Each word's hash fills the first half."""
-    columns = zip(*(blake3(word.encode()).digest() for word in words.split()), strict=True)
+    columns = zip(*(blake3(word.encode()).digest() for word in re.findall(f"[^{WHITE_SPACE}]+", words)), strict=True)
     return [sum(column) / 255 - 0.5 * len(column) for column in columns]
 
 

@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from cortex_supervisor.cortex.messages import as_json
-from cortex_supervisor.cortex.numbers import literal_for
-
 Value = str | int | float | bool | dict[str, str]
 
 
@@ -20,12 +17,6 @@ class Triple(NamedTuple):
 
     def id(self) -> str:
         return blake3(b"\x00" + _sized(self.subject) + self.predicate.encode() + _encoded(self.object)).hexdigest()
-
-    def as_request(self) -> bytes:
-        """The body of a create that gives exactly this triple."""
-        subject, predicate, value = map(as_json, self)
-        value = literal_for(self.object) if isinstance(self.object, float) else value
-        return f'{{"subject":{subject},"predicate":{predicate},"object":{value}}}'.encode()
 
     def echo(self, created_at: str, *, in_batch: bool = False) -> "Echo":
         """The triple as an answer shows it. Only the answer to a batch leaves a node's name without brackets."""

@@ -56,7 +56,7 @@ class EntryQueue(WriteQueue):
                 await self._look(pool)
 
     async def come_to_rest(self) -> None:
-        """A listing from a Cortex that has died may yet show that a create had landed there."""
+        """Waits for a look-up of creates in doubt, whose answer can arrive after Cortex has died."""
         async with self._one_at_a_time:
             pass
 

@@ -7,13 +7,14 @@ everybody else only waits until that task has reached a number.
 import json
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.file import JournalFile
+from cortex_supervisor.journal.write import Write
 from cortex_supervisor.waiting import Watch
 
 
@@ -24,19 +25,23 @@ class News(StrEnum):
     """A write is part of the contents from now on. The item stays for as long as the write's row does."""
     WITHDRAWN = auto()
     """An acknowledged write will not reach our Cortex after all."""
+    CLEARED = auto()
+    """A sandbox has been deleted, and with it every triple whose subject begins with its namespace."""
     RENAMED = auto()
     """Cortex has given a memory or proof a new id."""
+    DATED = auto()
+    """Entries that have been put back were first stored at these times."""
     SAVED = auto()
     """Cortex has saved its graph, as far as these tips of its history."""
     FOUND = auto()
-    """Holds a place in the order for changes that were found in Cortex, which need not outlive the daemon."""
+    """Reserves a number for what a comparison found. That is only in memory; after a kill, the next finds it again."""
 
 
 class Item(NamedTuple):
     number: int
     news: News
     detail: Any
-    """The `Write` that was acknowledged, the sequence numbers withdrawn, the old and the new id, or the tips."""
+    """The `Write` that was acknowledged, or else what `Feed.add` was given."""
 
 
 class Feed:
@@ -63,15 +68,21 @@ class Feed:
     def acknowledge(self, store: Store, seq: int, entry_id: str, at: float | None = None) -> None:
         self.last = self._last_of[store] = self.last + 1
         self._unwritten.append((self.last, seq, at or time.time(), entry_id))
-        if self.last == self.applied + 1:  # Otherwise the archive's task knows that it is behind.
+        if self.last == self.applied + 1:  # After the first unapplied item, the archive's task is awake already.
             self._watch.notify()
 
     def withdraw(self, store: Store, seqs: Collection[int]) -> None:
         self._last_of[store] = self.add(News.WITHDRAWN, list(seqs))
         self._file.remove_acknowledgements(seqs)
 
+    def clear(self, write: Write, prefix: str) -> None:
+        self._last_of[Store.TRIPLES] = self.add(News.CLEARED, [write.seq, prefix, time.time(), write.request.client])
+
     def rename(self, store: Store, old: str, new: str) -> None:
         self._last_of[store] = self.add(News.RENAMED, [old, new])
+
+    def date(self, store: Store, dates: Mapping[str, float]) -> None:
+        self._last_of[store] = self.add(News.DATED, [store, dates])
 
     def add(self, news: News, detail: object = None) -> int:
         self._write_acknowledgements()
@@ -149,4 +160,3 @@ class Feed:
             seqs += self._released.popleft()[1]
         if seqs:
             self._file.remove(seqs)
-            self._file.remove_acknowledgements(seqs)

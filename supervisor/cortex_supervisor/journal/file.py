@@ -7,13 +7,13 @@ import json
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from cortex_supervisor.cortex.messages import BODY_LIMIT, Request, as_json
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Key, Request, as_json
 from cortex_supervisor.cortex.routes import Store, lookup
 from cortex_supervisor.journal.commits import Commits, Statement
-from cortex_supervisor.journal.write import REPAIR_HEADERS, Write
+from cortex_supervisor.journal.write import Write
 from cortex_supervisor.sqlite import ANY_OF, listing, scrub
 
 FORMATS = (
@@ -57,6 +57,11 @@ FORMATS = (
         detail TEXT NOT NULL        -- the id that this write had then; for any other news, JSON
     );
     CREATE INDEX feed_by_seq ON feed (seq);
+    -- See `keys.Use`.
+    CREATE TABLE keys (
+        digest TEXT NOT NULL UNIQUE, fingerprint TEXT NOT NULL, at REAL NOT NULL, seq INTEGER, id TEXT NOT NULL,
+        status INTEGER, fallback TEXT, body TEXT
+    );
     UPDATE counters SET name = 'applied' WHERE name = 'batch';
     INSERT INTO counters SELECT 'unsaved_' || store, count(*) FROM writes WHERE state = 'delivered' GROUP BY store;
     """,
@@ -90,8 +95,8 @@ class JournalFile(Commits):
     def unnumbered_at_start(self) -> list[tuple[str, int, str, float]]:
         """The store, sequence number, id and time of each write that a kill has kept out of the feed."""
         sql = """SELECT store, seq, id, max(accepted_at, (SELECT coalesce(max(at), 0) FROM feed)) FROM writes
-            WHERE state != 'rejected' AND headers != ? AND NOT EXISTS (SELECT 1 FROM feed WHERE seq = writes.seq)"""
-        return self._connection.execute(f"{sql} ORDER BY seq", [REPAIR_HEADERS]).fetchall()
+            WHERE state != 'rejected' AND NOT EXISTS (SELECT 1 FROM feed WHERE seq = writes.seq)"""
+        return self._connection.execute(f"{sql} ORDER BY seq").fetchall()
 
     def aliases_at_start(self) -> list[tuple[str, str]]:
         return self._connection.execute("SELECT given, latest FROM aliases").fetchall()
@@ -124,6 +129,8 @@ class JournalFile(Commits):
             "UPDATE writes SET state = 'delivered', id = ?, sent_at = ? WHERE seq = ?",
             [write.id, write.sent_at, write.seq],
         )
+        if key := write.request.key:
+            self._note("UPDATE keys SET id = ? WHERE digest = ?", [write.id, key.digest])
 
     def set_rejected(self, seq: int, why: str) -> None:
         self._note("UPDATE writes SET state = 'rejected', sent_at = NULL, error = ? WHERE seq = ?", [why, seq])
@@ -131,8 +138,9 @@ class JournalFile(Commits):
     def renumber(self, seq: int, new_seq: int) -> None:
         self._note("UPDATE writes SET seq = ?, state = 'pending', error = NULL WHERE seq = ?", [new_seq, seq])
 
-    def remove(self, seqs: Iterable[int]) -> None:
+    def remove(self, seqs: Collection[int]) -> None:
         self._note(f"DELETE FROM writes WHERE seq IN {ANY_OF}", [listing(seqs)])
+        self.remove_acknowledgements(seqs)
         self.set_counter("seq", self.next_seq - 1)
 
     def set_counter(self, name: str, value: int) -> None:
@@ -175,11 +183,39 @@ class JournalFile(Commits):
         """A create can only have this subject if its body has that text, or has escapes that could spell it."""
         sql = r"""SELECT coalesce((
             SELECT number FROM feed LEFT JOIN writes USING (seq) WHERE number > ?1 AND (
-                news = 'withdrawn' OR kind = 'delete-triple' OR (kind = 'events' AND instr(?2, ':event:'))
+                news IN ('withdrawn', 'cleared', 'dated') OR kind = 'delete-triple'
+                OR (kind = 'events' AND instr(?2, ':event:'))
                 OR (kind IN ('triple', 'batch') AND (instr(body, ?2) OR instr(body, ?3) OR instr(body, ?4)))
             ) ORDER BY number DESC), 0)"""
         spellings = as_json(subject).encode(), rb"\u", rb"\/"
         return int((await self._in_thread(lambda: self._column(sql, after, *spellings)))[0])
+
+    # Idempotency keys.
+
+    async def find_key(self, digest: str, since: float) -> Any:
+        sql = "SELECT fingerprint, at, seq, id, status, fallback, body FROM keys WHERE digest = ? AND at > ?"
+        return await self._in_thread(lambda: self._connection.execute(sql, [digest, since]).fetchone())
+
+    def begin_key(self, key: Key) -> None:
+        """With no write, or with none any more."""
+        self._note(*_begin_key(key, time.time(), None, ""))
+
+    def finish_key(self, key: Key, status: int, fallback: str | None, body: str | None) -> None:
+        sql = """INSERT INTO keys VALUES (?1, ?2, ?3, NULL, '', ?4, ?5, ?6)
+            ON CONFLICT (digest) DO UPDATE SET fingerprint = ?2, at = ?3, status = ?4, fallback = ?5, body = ?6"""
+        self._note(sql, [key.digest, key.fingerprint, time.time(), status, fallback, body])
+
+    def drop_key(self, key: Key) -> None:
+        self._note("DELETE FROM keys WHERE digest = ?", [key.digest])
+
+    def expire_keys(self, before: float, most: int) -> None:
+        """The oldest come first, so this looks only at those that go."""
+        first_kept = "coalesce((SELECT rowid FROM keys WHERE at >= ? ORDER BY rowid), 0)"
+        sql = f"DELETE FROM keys WHERE rowid < max({first_kept}, (SELECT max(rowid) - ? FROM keys))"
+        self._note(sql, [before, most])
+
+    def blank_echoes(self) -> None:
+        self._note("""UPDATE keys SET body = NULL WHERE instr(body, '"predicate"')""", [])
 
     # Ids.
 
@@ -212,10 +248,20 @@ class JournalFile(Commits):
             rows = writes[at : at + _ROWS_PER_INSERT]
             values: list[object] = []
             for write in rows:
-                values += (write.seq, write.route.store, write.route.kind, *write.request, now, write.id, write.sent_at)
+                values += (
+                    write.seq,
+                    write.route.store,
+                    write.route.kind,
+                    *write.request[:4],
+                    now,
+                    write.id,
+                    write.sent_at,
+                )
             places = ",".join(["(?,?,?,?,?,?,?,?,?,?)"] * len(rows))
             statements.append((f"INSERT INTO writes ({columns}) VALUES {places}", values))
-        return statements
+        return statements + [
+            _begin_key(each.request.key, now, each.seq, each.id) for each in writes if each.request.key
+        ]
 
     def _write_trial(self, size: int) -> None:
         self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -229,6 +275,11 @@ class JournalFile(Commits):
 
     def _column(self, sql: str, *arguments: object) -> list[Any]:
         return [value for (value,) in self._connection.execute(sql, arguments)]
+
+
+def _begin_key(key: Key, now: float, seq: int | None, entry_id: str) -> Statement:
+    values = key.digest, key.fingerprint, key.tried_at or now, seq, entry_id
+    return "REPLACE INTO keys VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL)", values
 
 
 def _page(sizes: str) -> str:

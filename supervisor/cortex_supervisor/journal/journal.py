@@ -17,6 +17,7 @@ from cortex_supervisor.journal.aliases import Aliases
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.feed import Feed
 from cortex_supervisor.journal.file import FORMATS, JournalFile
+from cortex_supervisor.journal.keys import Keys
 from cortex_supervisor.journal.memory_queue import MemoryQueue
 from cortex_supervisor.journal.proof_queue import ProofQueue
 from cortex_supervisor.journal.queue import WriteQueue
@@ -65,6 +66,7 @@ class Journal:
         self.file = file = JournalFile(connection, folder.displacement)
         self._watch = watch = serving.watch
         self.feed = feed = Feed(file, watch)
+        self.keys = Keys(file)
         self.aliases = aliases = Aliases(file)
         self.triples = TripleQueue(file, feed, watch, current, Syncer(layout.database))
         self.memories = MemoryQueue(file, feed, watch, aliases, current)
@@ -93,7 +95,7 @@ class Journal:
     def begin(self, route: Route, request: Request) -> operations.Operation:
         store, kind = route.store, route.kind
         if store is Store.PROOFS:
-            return operations.ProofOperation(route, request, self.proofs)
+            return operations.ProofOperation(route, request, self.proofs, self.keys)
         if route.path == "*":
             return operations.UnknownOperation(route, request, self.triples)
         if store is None:
@@ -116,11 +118,16 @@ class Journal:
                 record.try_now()
             queue.wake()
 
-    def feed_leftovers(self, not_before: float) -> None:
-        """At the start: the rows are what counts, and a kill may have kept their latest news from the feed."""
+    def feed_leftovers(self, not_before: float, outdated_up_to: int) -> None:
+        """At the start: the rows are what counts, and a kill may have kept their latest news from the feed.
+
+        In an older copy of the journal, though, rows up to `outdated_up_to` have since been dealt with.
+        """
         for store, seq, entry_id, at in self.file.unnumbered_at_start():
-            self.feed.acknowledge(Store(store), seq, entry_id, min(max(at, not_before), time.time()))
+            if seq > outdated_up_to:
+                self.feed.acknowledge(Store(store), seq, entry_id, min(max(at, not_before), time.time()))
         for queue in self.queues:
+            queue.forget([seq for seq in queue.ledger.queue if seq <= outdated_up_to] if outdated_up_to else [])
             if rejected := queue.ledger.having(WriteState.REJECTED):
                 self.feed.withdraw(queue.store, rejected)
             self.feed.release(self.file.seqs_at_start(queue.store, "delivered"))

@@ -1,14 +1,17 @@
 """A client's request, as the journal sees it: when it may go, and what is recorded around it."""
 
+import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.outcomes import has_unknown_effect
+from cortex_supervisor.cortex.messages import Answer, Key, Request
+from cortex_supervisor.cortex.outcomes import has_unknown_effect, was_already_done
 from cortex_supervisor.cortex.receipts import first_answer, queued_answer
 from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.file import JournalFile
+from cortex_supervisor.journal.keys import Keys
 from cortex_supervisor.journal.memory_queue import MemoryQueue
 from cortex_supervisor.journal.proof_queue import ProofQueue
 from cortex_supervisor.journal.queue import WriteQueue
@@ -105,9 +108,10 @@ class UnknownOperation(Operation):
 
 
 class ProofOperation(Operation):
-    def __init__(self, route: Route, request: Request, proofs: ProofQueue) -> None:
+    def __init__(self, route: Route, request: Request, proofs: ProofQueue, keys: Keys) -> None:
         super().__init__(route, request, proofs)
         self._proofs = proofs
+        self._keys = keys
         self._sent = request
 
     def is_turn(self) -> bool:
@@ -117,17 +121,42 @@ class ProofOperation(Operation):
         if self.route.kind is not Kind.READ:
             self._proofs.file.check_writable()
         self._sent = self._proofs.with_latest_ids(self.route, self.request)
-        return await self._proofs.ask(self.route, self._sent, sender)
+        if (key := self.request.key) is None or self.route.repeatable:
+            return await self._proofs.ask(self.route, self._sent, sender)
+        if key.tried_at and (
+            landed := await self._proofs.find_landed(self.route, self._sent, key.tried_at, sender.pool)
+        ):
+            return landed
+        self._proofs.file.begin_key(key)
+        await self._proofs.file.settle()
+        return await sender.send(self._sent, partial(self._runs_late, key, sender.pool))
 
     async def answered(self, answer: Answer, pool: Pool) -> Answer:
         if answer.ok and self.route.kind is not Kind.READ:
-            self._proofs.record(self.route, self._sent, answer, pool)
+            self._record(answer, pool)
             try:
                 await self._proofs.file.settle()
             except JournalError as error:
                 message = f"Cortex took it, but may yet lose it: {error}."
                 return Answer.error(504, "OUTCOME_UNKNOWN", message, "unavailable")
         return answer
+
+    def _record(self, answer: Answer, pool: Pool) -> None:
+        self._proofs.record(self.route, self._sent._replace(key=None), answer, pool)
+        if key := self.request.key:
+            self._keys.finish(key, answer)
+
+    def _runs_late(self, key: Key, pool: Pool, late: "asyncio.Future[Answer]") -> None:
+        """A repeat with this key waits for Cortex's answer to the first."""
+
+        def ended(_: object) -> None:
+            if not (late.cancelled() or late.exception()) and late.result().ok:
+                self._record(late.result(), pool)
+            self._keys.release(key)
+            self._proofs.watch.notify()
+
+        self._keys.hold(key)
+        late.add_done_callback(ended)
 
 
 class _Ordered(Operation):
@@ -153,16 +182,24 @@ class BarrierOperation(_Ordered):
         queue = self._queue
         queue.file.check_writable()
         answer = await queue.send(self._write, self.request, sender)
-        if has_unknown_effect(self.route, answer):
-            queue.note_unknown_effect()
-        if answer.ok and sender.pool.recoverable:
-            try:
+        is_sandbox = self.route.path.endswith("/sandbox/{id}") and not sender.pool.is_foreign
+        prefix = answer.fields().get("namespace") if is_sandbox and answer.ok else None
+        is_unknown = has_unknown_effect(self.route, answer)
+        try:
+            if is_unknown and not isinstance(prefix, str):
+                queue.note_unknown_effect()
+            if answer.ok and sender.pool.recoverable:
                 await queue.flush(sender.pool)
+            if isinstance(prefix, str):
+                queue.feed.clear(self._write, prefix)
+            if answer.ok and sender.pool.recoverable:
                 # The rows of earlier writes must be gone, or a kill would have them replayed over this write.
                 await queue.feed.reach()
                 await queue.file.settle()
-            except (Failure, JournalError) as failure:
-                raise Cut(f"Cortex took it, but it could not be saved: {failure}") from failure
+        except (Failure, JournalError) as failure:
+            if is_unknown:
+                queue.note_unknown_effect()
+            raise Cut(f"Cortex took it, but it could not be saved: {failure}") from failure
         return answer
 
 
@@ -183,8 +220,9 @@ class WriteOperation(_Ordered):
         return self._queue.transmit(self._write, sender)
 
     async def answered(self, answer: Answer, pool: Pool) -> Answer:
-        if not answer.ok:
-            await self.give_up()
+        # A client that stores a triple which is there already has a claim to it too, when another's store is undone.
+        if not (answer.ok or (self.route.kind is Kind.TRIPLE and was_already_done(self.route, answer))):
+            await self._drop()
         elif self._state in UNACKNOWLEDGED:
             self._queue.delivered([self._write], pool)
         return answer
@@ -203,8 +241,16 @@ class WriteOperation(_Ordered):
         return receipt
 
     async def give_up(self) -> None:
+        if self.request.key and self._state is WriteState.STORED_IN_DOUBT:
+            self._queue.enqueue(self._write, 0)  # Only the queue can find out what a repeat with its key must be told.
+        else:
+            await self._drop()
+
+    async def _drop(self) -> None:
         if self._state in UNACKNOWLEDGED and self._state is not WriteState.ARRIVED:
             self._queue.drop([self._write.seq])
+            if key := self.request.key:
+                self._queue.file.begin_key(key)
             await self._queue.file.settle_if_possible()
 
 

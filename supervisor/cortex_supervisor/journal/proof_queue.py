@@ -4,22 +4,23 @@ A client's proof is never queued, and one whose outcome is unknown is never rese
 Cortex's answer.
 """
 
-import json
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from datetime import UTC, datetime
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.outcomes import new_id_in
+from cortex_supervisor.cortex.requests import body_for
 from cortex_supervisor.cortex.routes import API, Kind, Route, Store, id_in, lookup, with_id
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.entry_queue import EntryQueue
 from cortex_supervisor.journal.states import WriteEvent
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.delivery import Record
-from cortex_supervisor.upstream.connection import Unsent
-from cortex_supervisor.upstream.contents import list_proofs
+from cortex_supervisor.upstream.connection import Cut, Failure, Unsent
+from cortex_supervisor.upstream.contents import checkpoint_labels, describe_proof, list_proofs
 from cortex_supervisor.upstream.pool import Pool, Sender
 
 _UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -29,6 +30,9 @@ class ProofQueue(EntryQueue):
     store = Store.PROOFS
     may_be_overtaken = False  # A resend is found by its time, so only one may be in doubt.
     is_archived: Callable[[str], Awaitable[bool]] | None = None
+
+    claimed_among: Callable[[list[str]], Awaitable[set[str]]]
+    """Those of these proofs that a client has been told are its own."""
 
     def new_record(self) -> Record:
         """Every proof route waits for this queue, so a write that keeps failing is rejected with no witness."""
@@ -61,6 +65,39 @@ class ProofQueue(EntryQueue):
             raise Unsent("it does not find a proof that it should hold")
         return answer
 
+    async def find_landed(self, route: Route, request: Request, since: float, pool: Pool) -> Answer | None:
+        """The answer to an earlier attempt, if Cortex has proofs like its own that no client has been told of."""
+        try:
+            wanted = _described(route, request)
+            recent = [each for each in (await list_proofs(pool))[0] if since - 1 <= each.created_at <= since + 90]
+            claimed = await self.claimed_among([each.id for each in recent])
+            labels = await checkpoint_labels(pool) if route.kind is Kind.CHECKPOINT else {}
+        except bodies.InvalidBody:
+            return None
+        except Failure as failure:
+            raise Unsent(f"cannot list the proofs: {failure}") from failure
+        free = {
+            each.id: _label(labels[each.id]) if each.id in labels else each.described
+            for each in recent
+            if each.id not in claimed
+        }
+        found = []
+        for described in wanted:
+            if match := next((each for each in free if free[each] == described and each not in found), None):
+                found.append(match)
+        if not found:
+            return None
+        if len(found) < len(wanted):
+            raise Cut("only some of its proofs had landed")
+        now = datetime.now(UTC).isoformat()
+        if route.kind is Kind.PROOF_BATCH:
+            return Answer.of(
+                200, {"successful_count": len(found), "failed_count": 0, "successful": found, "failed": []}
+            )
+        if route.kind is Kind.CHECKPOINT:
+            return Answer.of(201, {"checkpointId": found[0]})
+        return Answer.of(200, {"proof_id": found[0], "submitted_at": now})
+
     def record(self, route: Route, request: Request, answer: Answer, pool: Pool) -> None:
         """Notes what Cortex took."""
         is_delete = route.kind is Kind.DELETE_PROOF
@@ -77,6 +114,20 @@ class ProofQueue(EntryQueue):
         return {write: each.id for write in in_doubt[:1] for each in proofs if each.created_at >= (write.sent_at or 0)}
 
 
+def _described(route: Route, request: Request) -> list[str]:
+    """What a listing would show of each proof of this request."""
+    if route.kind is Kind.CHECKPOINT:
+        given = bodies.parse_json(request.content_type, request.body)
+        return [_label(given.get("label") if isinstance(given, dict) else None)]
+    body = request.body if route.kind is Kind.PROOF_BATCH else b'{"proofs":[%b]}' % request.body
+    return [describe_proof(each) for each in bodies.read(bodies.PROOFS, request.content_type, body)["proofs"]]
+
+
+def _label(label: object) -> str:
+    """Cortex makes one up where none is given."""
+    return "checkpoint" if label is None or str(label).startswith("checkpoint-") else f"checkpoint {label}"
+
+
 def _submitted(route: Route, request: Request, answer: Answer) -> Iterator[tuple[Request, str]]:
     """Each proof that Cortex stored, as a request of its own, with its id."""
     outcome = answer.fields()
@@ -91,5 +142,5 @@ def _submitted(route: Route, request: Request, answer: Answer) -> Iterator[tuple
     failed = {failure["index"] for failure in outcome.get("failed", ())}
     stored = (proof for index, proof in enumerate(proofs) if index not in failed)
     for proof, proof_id in zip(stored, outcome.get("successful", ()), strict=False):
-        body = json.dumps(proof, separators=(",", ":"), ensure_ascii=False).encode()
+        body = body_for(proof) or b""
         yield request._replace(target=f"{API}/proofs", body=body), proof_id

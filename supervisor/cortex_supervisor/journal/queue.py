@@ -180,6 +180,10 @@ class WriteQueue(ABC):
     def drop(self, seqs: Collection[int]) -> None:
         if acknowledged := [seq for seq in seqs if self.is_queued(seq)]:
             self.feed.withdraw(self.store, acknowledged)
+        self.forget(seqs)
+
+    def forget(self, seqs: Collection[int]) -> None:
+        """As `drop`, but the archive keeps whatever it has of them."""
         if seqs:
             self.ledger.apply(WriteEvent.DROP, seqs)
             self.file.remove(seqs)

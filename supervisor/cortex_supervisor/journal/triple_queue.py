@@ -1,12 +1,14 @@
 """The queue for triples and events. A write is saved once a flush that was sent after its answer has answered."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
 
 import structlog
 
+from cortex_supervisor.cortex.messages import Request
 from cortex_supervisor.cortex.outcomes import blames_storage
-from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.cortex.routes import Feature, Kind, Route, Store
 from cortex_supervisor.cortex.sled import Syncer
 from cortex_supervisor.journal.feed import Feed, News
 from cortex_supervisor.journal.file import JournalFile
@@ -23,6 +25,7 @@ log = structlog.get_logger()
 
 ONE_LANE_FLUSH_SECONDS = 10.0
 """A flush every second would take more than half of a single lane's allowance."""
+_BARRIER = Route("", "", Feature.GRAPH, Store.TRIPLES, Kind.BARRIER)
 
 
 class TripleQueue(WriteQueue):
@@ -61,6 +64,17 @@ class TripleQueue(WriteQueue):
     def take_resent(self) -> int:
         resent, self.to_resend = self.to_resend, 0
         return resent
+
+    @asynccontextmanager
+    async def to_ourselves(self, writes: int) -> AsyncIterator[Iterator[int]]:
+        """Gives places for that many writes. Every write before them has been answered, and none after them is sent."""
+        self.join(turn := Write(self.file.take_seq(), _BARRIER, Request("", "")))
+        places = [self.file.take_seq() for _ in range(writes)]
+        try:
+            await self.watch.until(lambda: next(iter(self._clients)) == turn.seq)
+            yield iter(places)
+        finally:
+            self.leave(turn)
 
     async def ids_of_clients(self) -> set[str]:
         """The triples of the writes that may have been sent, and are not acknowledged."""

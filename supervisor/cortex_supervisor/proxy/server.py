@@ -16,6 +16,7 @@ from aiohttp.http import HttpProcessingError
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.proxy.call import Client
+from cortex_supervisor.proxy.idempotency import KEY_HEADER, Idempotency
 from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target
 from cortex_supervisor.proxy.listener import Listener
 from cortex_supervisor.proxy.outgoing import Verbatim, dated
@@ -86,13 +87,20 @@ class _Connections(web.Server):
 
 class Server:
     def __init__(
-        self, current: Current, proxy: Proxy, own_routes: OwnRoutes, remote_routes: OwnRoutes, traffic: Traffic
+        self,
+        current: Current,
+        proxy: Proxy,
+        idempotency: Idempotency,
+        own_routes: OwnRoutes,
+        remote_routes: OwnRoutes,
+        traffic: Traffic,
     ) -> None:
         self.gate = Gate(current.settings.supervisor.remote)
         self.held = 0
         self._held_bytes = 0
         self._current = current
         self._proxy = proxy
+        self._idempotency = idempotency
         self._own_routes = own_routes
         self._remote_routes = remote_routes
         self._traffic = traffic
@@ -176,7 +184,12 @@ class Server:
             else:
                 self._held_bytes += len(request.body) - head.body_size  # A chunked body was booked at the limit.
                 booked = len(request.body)
-                answer = await self._proxy.answer(request, _client(connection, share, head.takes_fallbacks, is_remote))
+                client = _client(connection, share, head.takes_fallbacks, is_remote)
+                if keys := incoming.headers.getall(KEY_HEADER, ()):
+                    send = partial(self._proxy.answer, client=client)
+                    answer = await self._idempotency.answer(request, keys, request.client if is_remote else "", send)
+                else:
+                    answer = await self._proxy.answer(request, client)
                 answer_size = len(answer.body)
             return Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS, share)
         except TurnedAway as turned:

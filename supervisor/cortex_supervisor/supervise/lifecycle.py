@@ -18,6 +18,7 @@ from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import has_room
 from cortex_supervisor.folder import FolderWatcher
 from cortex_supervisor.incidents import Incidents
+from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.orphan import stop_orphan
 from cortex_supervisor.ownership.ownership import UPSTREAM_HOST, Attach, Ownership, Spawn, Wait
@@ -120,6 +121,26 @@ class Lifecycle:
             output = self.last_exit.output if self.last_exit and self._phases.phase.returning else []
             raise SupervisorError("\n".join([f"Cortex did not come back: {self._phases.trouble}.", *output]))
         return f"Cortex {self._runner.version or 'of an unknown version'} is running."
+
+    async def restart_around(self, job: Callable[[], Awaitable[None]] | None = None) -> None:
+        """For work of our own that needs Cortex stopped, or only started anew."""
+
+        async def work() -> None:
+            self._refuse_if_attached("restart")
+            is_ours = self._runner.child is not None
+            await self._runner.stop(Event.STOP)
+            try:
+                if job and not is_ours:  # Another Cortex may have the files open.
+                    raise SupervisorError("Cortex has stopped meanwhile")
+                if job:
+                    await job()
+            except JournalError as error:
+                raise SupervisorError(str(error)) from error
+            finally:
+                self._start_afresh()
+
+        await self._order(work)
+        await self.settled()
 
     async def update(self, candidate: Path) -> Moved:
         await self._updater.check(candidate)

@@ -35,8 +35,10 @@ class SnapshotGuard:
         layout = self._layout
         present = Snapshot.in_folder(layout.data)
         copies = list(filter(None, map(Snapshot.in_copy, layout.snapshot_copies())))
-        if not self._all_archived and copies and copies[0].ids and present and present.ids == frozenset():
-            present = copies[0]  # A child that we never got to judge may have overwritten it.
+        # Cortex may have failed to load it and saved an empty one, with the daemon killed before it could check.
+        is_suspect = layout.snapshot_on_trial.exists() and present and present.ids == frozenset()
+        if is_suspect and copies and not self._all_archived:
+            present = copies[0]
         if not copies and present and present.ids:
             self._copy(present.with_embedder_id())
         options = [present.with_embedder_id(), present.with_default_embedder()] if present and present.is_whole else []
@@ -90,6 +92,7 @@ class SnapshotGuard:
     def confirm(self) -> None:
         if self.given:
             self._copy(self.given)
+        self._layout.snapshot_on_trial.unlink(missing_ok=True)
 
     def _give(self, snapshot: Snapshot | None) -> None:
         self._unamended = snapshot
@@ -107,6 +110,9 @@ class SnapshotGuard:
         else:
             self._layout.snapshot.unlink(missing_ok=True)
         self.given = snapshot
+        if snapshot and snapshot.ids:
+            with suppress(OSError):
+                self._layout.snapshot_on_trial.touch(0o600)
 
     def _copy(self, snapshot: Snapshot) -> None:
         layout = self._layout

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.keeper import Keeper
 from cortex_supervisor.archive.reads import Reads
+from cortex_supervisor.backup.purge import Purge
 from cortex_supervisor.backup.restorer import Restorer
 from cortex_supervisor.backup.schedule import Schedule
 from cortex_supervisor.backup.upkeep import Upkeep
@@ -41,12 +42,14 @@ class Supervisor:
         self._keeper = Keeper(self.archive, self.journal, layout, current, incidents)
         self.review = Review(self.journal, current, incidents)
         self.layout = layout
-        self.upkeep = Upkeep(layout, self.archive, self.journal, self.view, incidents)
-        self.restorer = Restorer(layout, current, self.journal, self.view, incidents)
+        self.upkeep = Upkeep(self.archive, self.journal, self.view)
         self.backups = Schedule(layout, current, self.upkeep, incidents)
         self.ownership = Ownership(current, layout, address)
         self.runner = Runner(current, layout, phases, self.journal, self._keeper, incidents, logbook)
         self.lifecycle = Lifecycle(current, layout, phases, self.ownership, self.runner, incidents, folder)
+        parts, restart = (self.archive, self.journal), self.lifecycle.restart_around
+        self.restorer = Restorer(layout, current, *parts, self.view, restart, incidents)
+        self.purge = Purge(layout, *parts, self.upkeep, self.restorer, self.view, restart, incidents)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.TaskGroup]:

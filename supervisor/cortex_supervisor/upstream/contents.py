@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from datetime import datetime
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cortex_supervisor.cortex.memories import Entry, snapshot_entry
 from cortex_supervisor.cortex.routes import PROOF_TYPES
@@ -31,6 +32,7 @@ class MemoryStats(NamedTuple):
 class ListedProof(NamedTuple):
     id: str
     created_at: float
+    described: str
 
 
 class Census(NamedTuple):
@@ -81,9 +83,20 @@ async def list_proofs(pool: Pool) -> tuple[list[ListedProof], bool]:
 async def _list_proofs(pool: Pool, filters: str) -> list[ListedProof]:
     try:
         proofs = (await pool.ask("GET", f"proofs?limit={MOST_PROOFS_LISTED}{filters}")).fields()["proofs"]
-        return [ListedProof(each["id"], datetime.fromisoformat(each["created_at"]).timestamp()) for each in proofs]
+        return [
+            ListedProof(each["id"], datetime.fromisoformat(each["created_at"]).timestamp(), describe_proof(each))
+            for each in proofs
+        ]
     except (KeyError, TypeError, ValueError):
         raise Cut("its list of proofs is not of the form that we know") from None
+
+
+def describe_proof(proof: Mapping[str, Any]) -> str:
+    """All that a request and a listing both say of it."""
+    metadata = proof.get("metadata") if isinstance(proof.get("metadata"), dict) else {}
+    return json.dumps(
+        [proof.get("proof_type"), {name: part for name, part in (metadata or {}).items() if part}], sort_keys=True
+    )
 
 
 async def has_proof(pool: Pool, proof_id: str) -> bool:

@@ -1,0 +1,41 @@
+"""The body of a request that makes an entry again, exactly, and within Cortex's limit if any request was."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cortex_supervisor.cortex.messages import BODY_LIMIT, as_json
+from cortex_supervisor.cortex.numbers import literal_for, shortest_literal_for
+
+_DEFAULTS: dict[str, object] = {"embedding": None, "importance": 0.7, "tags": [], "metadata": None}
+
+
+def exact_json(value: object, literal: Callable[[float], str] = literal_for) -> str:
+    """JSON from which Cortex reads exactly these floats. Raises ValueError for one that is not finite."""
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{as_json(name)}:{exact_json(item, literal)}" for name, item in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join([exact_json(item, literal) for item in value]) + "]"
+    if not isinstance(value, float):
+        return as_json(value)
+    if not math.isfinite(value):
+        raise ValueError("it has a number that is not finite")
+    return literal(value)
+
+
+def body_for(fields: Mapping[str, Any]) -> bytes | None:
+    """`fields` are in the order in which Cortex declares them. None if no request is small enough."""
+    body = exact_json(dict(fields)).encode(errors="surrogatepass")
+    if len(body) > BODY_LIMIT:  # Cortex also takes a list of the values, and fills in those left off its end.
+        values = list(fields.items())
+        while values[-1] in _DEFAULTS.items():
+            values.pop()
+        shortened = [_whole_as_integers(value) if name == "embedding" else value for name, value in values]
+        body = exact_json(shortened, shortest_literal_for).encode(errors="surrogatepass")
+    return body if len(body) <= BODY_LIMIT else None
+
+
+def _whole_as_integers(numbers: list[float]) -> list[float]:
+    return [
+        int(number) if 0 <= abs(number) < 100 and repr(number) == f"{int(number)}.0" else number for number in numbers
+    ]
