@@ -1,5 +1,6 @@
 """Each command once, for real. `make check-versions` runs this on other versions of Python and of our dependencies."""
 
+import json
 import subprocess
 
 import click
@@ -25,7 +26,12 @@ def test_every_command_runs(make_daemon):
     daemon = start(make_daemon())
     then, units = now(), daemon.home / "units"
     Client(daemon.http, "agent").create("one")
+    mayros = daemon.home / ".mayros" / "mayros.json"
+    mayros.parent.mkdir(exist_ok=True)
+    sidecar = {"config": {"cortex": {"port": daemon.port}}}
+    mayros.write_text(json.dumps({"plugins": {"entries": {"memory-semantic": sidecar}}}))
     commands = {
+        "setup mayros": ["--yes"],
         "status": [],
         "healthcheck": [],
         "ensure": [],

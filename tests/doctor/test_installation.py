@@ -146,7 +146,7 @@ def test_the_dialect_is_suggested_where_mayros_is_found_and_it_is_off(patient):
 def test_a_mayros_that_spawns_its_own_cortex_is_a_fault(patient):
     faults = mayros_faults(patient, {"memory-semantic": block(port=patient.daemon.port)})
     assert list(faults) == ["mayros_spawns"]
-    assert "plugins.entries.memory-semantic.config.cortex.autoStart to false" in faults["mayros_spawns"]
+    assert "`cortex-supervisor setup mayros`" in faults["mayros_spawns"]
     assert list(mayros_faults(patient, {})) == ["mayros_spawns", "mayros_port"]
 
 

@@ -15,6 +15,7 @@ from cortex_supervisor.errors import EX_CONFIG, SupervisorError
 COMMANDS = {
     "run": "run:run",
     "demo": "demo:demo",
+    "setup": "setup:setup",
     "ensure": "ensure:ensure",
     "exec": "ensure:execute",
     "status": "status:status",

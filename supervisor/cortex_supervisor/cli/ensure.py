@@ -10,6 +10,7 @@ import click
 
 from cortex_supervisor.cli.common import SECONDS, config_option, examples, json_option
 from cortex_supervisor.cli.terminal import report, say
+from cortex_supervisor.launch.drift import mayros_notes
 from cortex_supervisor.launch.start import TIMEOUT, find_or_start
 
 _timeout_option = click.option(
@@ -61,6 +62,6 @@ def execute(config: Path | None, timeout: float, command: tuple[str, ...]) -> No
 
 def _ensure(config: Path | None, timeout: float) -> str:
     url, notes = find_or_start(config, timeout)
-    for note in notes:
+    for note in (*notes, *mayros_notes(config)):
         say(f"note: {note}", err=True)
     return url

@@ -34,6 +34,7 @@ def status(config: Path | None, as_json: bool) -> None:
         "status": [document["status"], *(reason["message"] for reason in document["reasons"])],
         "cortex": [", ".join(_cortex(document["cortex"]))],
         "warning": [str(warning)] if (warning := document["cortex"]["warning"]) else [],
+        "mayros": drift.mayros_notes(config),
         "last exit": _last_exit(document),
         "writes": [_writes(document["journal"])],
         "archive": [describe_archive(document["archive"])],

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.launch.drift import MAYROS_SPAWNS, SET_UP_MAYROS
 from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.layers import find_file
 from cortex_supervisor.settings.load import load
@@ -50,8 +51,7 @@ def _problems(mayros: PluginBlocks, ours: Cortex) -> Iterator[Finding]:
         return f"In {mayros.file}, set plugins.entries.{plugin}.config.cortex.{key} to {value}."
 
     if SIDECAR_PLUGIN in blocks and blocks[SIDECAR_PLUGIN].get("autoStart") is not False:
-        message = "Mayros spawns a Cortex of its own when it finds none healthy, and the supervisor cannot guard that."
-        yield fault("mayros_spawns", message, setting(SIDECAR_PLUGIN, "autoStart", "false"))
+        yield fault("mayros_spawns", MAYROS_SPAWNS, SET_UP_MAYROS)
     for plugin, block in blocks.items():
         host, port = str(block.get("host", DEFAULT_HOST)), block.get("port", DEFAULT_PORT)
         if port != ours.port:
