@@ -36,6 +36,15 @@ def on_other_data(layout: Layout, port: int) -> list[Running]:
     return [each for each in running if each.port == str(port) and each.folder != real(layout.data)]
 
 
+def on_our_data(layout: Layout, port: int) -> list[psutil.Process]:
+    wanted = str(port), real(layout.data)
+    return [
+        process
+        for process in psutil.process_iter()
+        if any((each.port, each.folder) == wanted for each in cortexes_among([process]))
+    ]
+
+
 def is_supervised(cortex: Running) -> bool:
     """By its supervisor's record, which outlives that supervisor, and which every release writes."""
     theirs = Layout(cortex.folder)

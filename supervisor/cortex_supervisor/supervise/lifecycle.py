@@ -19,8 +19,10 @@ from cortex_supervisor.files import has_room
 from cortex_supervisor.folder import FolderWatcher
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.children import on_our_data
 from cortex_supervisor.ownership.orphan import stop_orphan
 from cortex_supervisor.ownership.ownership import UPSTREAM_HOST, Attach, Ownership, Spawn, Wait
+from cortex_supervisor.ownership.processes import is_alive
 from cortex_supervisor.policy.restart import RestartBudget
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.settings.current import Current
@@ -247,6 +249,13 @@ class Lifecycle:
             await asyncio.sleep(LOOK_SECONDS)
         pool.close(_LOST_FILES)
 
+    async def _watch_attached(self, pool: Pool) -> None:
+        """Its owner may start another between two probes, and nothing else would show that."""
+        if processes := await in_thread(on_our_data, self._layout, pool.port):
+            while any(map(is_alive, processes)):
+                await asyncio.sleep(LOOK_SECONDS)
+            pool.close("its process has ended")
+
     async def _kill_if_displaced(self) -> None:
         """On SIGTERM it would save its memories by path, over those of whatever folder is there now."""
         if self._runner.child and self._folder.displacement() and self._folder.moved(*self._stores):
@@ -263,6 +272,8 @@ class Lifecycle:
             if child:
                 watchers.append(tasks.create_task(self._watch_binary()))
                 watchers.append(tasks.create_task(self._watch_stores(pool)))
+            else:
+                watchers.append(tasks.create_task(self._watch_attached(pool)))
             await pool.closed.wait()
             for watcher in watchers:
                 watcher.cancel()
