@@ -39,7 +39,10 @@ ADVICE = {
     ),
     "journal_damaged": ("Look at the damaged journal", "Save what you need from it, then remove its folder."),
     "snapshot_damaged": ("Look at the damaged snapshot", "Save what you need from it, then remove its folder."),
-    "spare_port": ("Stop the other Cortex", "The supervisor then takes over. If Mayros runs it, turn autoStart off."),
+    "spare_port": (
+        "Stop the other Cortex",
+        "The supervisor then takes over. If Mayros runs it, run `cortex-supervisor setup mayros`.",
+    ),
     "writes_rejected": (
         "Decide on the rejected writes",
         "See `cortex-supervisor queue list`, then `queue retry` or `queue drop` them.",

@@ -1,9 +1,13 @@
 """What an attached Cortex may have taken with it. Nothing is resent to one, so the owner has to be told."""
 
+import time
+from contextlib import suppress
+
 from cortex_supervisor.admin.last_run import Exposed
 from cortex_supervisor.incidents import Incident
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.supervise.supervisor import Supervisor
+from cortex_supervisor.update.binaries import signature
 from cortex_supervisor.words import counted
 
 _NO_COPY = "It had other data than the archive, so there is no copy here. Check that Cortex, and write them again."
@@ -11,6 +15,8 @@ _PUT_BACK = (
     "The archive has them, and puts them back once the supervisor runs Cortex itself. For that, leave the other "
     "Cortex stopped and cortex.autoStart on."
 )
+_RELEASE_SECONDS = 2.0
+"""Time for Mayros to remove its lock after a stop."""
 
 
 class AttachedWrites:
@@ -67,3 +73,32 @@ class AttachedWrites:
             "The archive has them. When the supervisor runs Cortex itself, it moves that archive into "
             f"{self._supervisor.layout.set_aside}, and `cortex-supervisor restore FILE` brings its contents back."
         )
+
+
+class AttachedCrashes:
+    """Mayros keeps its lock across a crash of its Cortex, and removes it after a stop. That tells the two apart."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._lock: object = None
+        self._gone: list[tuple[float, object]] = []
+        """When each Cortex went, and the lock that it had run under."""
+
+    def hear(self, incident: Incident) -> None:
+        if incident["kind"] == "attach":
+            self._lock = signature(self._supervisor.layout.lock)
+        elif incident["kind"] == "detach":
+            self._gone.append((time.monotonic(), self._lock))
+
+    def look(self) -> None:
+        supervisor = self._supervisor
+        while self._gone and time.monotonic() - self._gone[0][0] >= _RELEASE_SECONDS:
+            _, lock = self._gone.pop(0)
+            with suppress(OSError):
+                if lock == signature(supervisor.layout.lock) and (holder := supervisor.ownership.lock.read().holder):
+                    message = (
+                        f"The Cortex that {holder} runs has crashed or hung. Of what clients sent straight to it, its "
+                        "latest triples and every memory that it had not saved may be lost, with no copy here. If that "
+                        "is Mayros, run `cortex-supervisor setup mayros` and restart it, so that its writes are kept."
+                    )
+                    supervisor.incidents.record("loss", message, bad=True)

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from cortex_supervisor import __version__
-from cortex_supervisor.admin.attached import AttachedWrites
+from cortex_supervisor.admin.attached import AttachedCrashes, AttachedWrites
 from cortex_supervisor.admin.last_run import LastRun, Run
 from cortex_supervisor.admin.notifications import Notifications
 from cortex_supervisor.admin.traffic_history import BUCKETS, STEP, Sample, TrafficHistory
@@ -38,6 +38,7 @@ class Monitor:
         self._notifications = Notifications(report.current, supervisor.incidents, last.told)
         self._outages = Outages(time.monotonic)
         self._attached = AttachedWrites(supervisor, last.exposed)
+        self._attached_crashes = AttachedCrashes(supervisor)
         self._sampled = Counter[str]()
         self._absence = ""
         self._is_unwritable = False
@@ -95,6 +96,7 @@ class Monitor:
             self._outages.note_fault()
         self._notifications.hear(incident)
         self._attached.hear(incident)
+        self._attached_crashes.hear(incident)
 
     def _look(self, senders: asyncio.TaskGroup) -> None:
         self._sample()
@@ -103,6 +105,7 @@ class Monitor:
             self._note_absence()
             self._note_storage()
             self._attached.look()
+            self._attached_crashes.look()
             self._follow_outage(verdict)
             self._notifications.observe(verdict, self._report.address.url, senders)
 

@@ -41,10 +41,14 @@ class Syncer:
             sync(self._store.parent)
 
 
+def lock_file(store: Path) -> Path:
+    return store / "db"
+
+
 def is_in_use(store: Path) -> bool:
     """Whether a running Cortex has this store open."""
     try:
-        with (store / "db").open("rb") as file:
+        with lock_file(store).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)

@@ -16,6 +16,7 @@ _EXAMINATIONS: dict[str, Callable[[Installation], Iterable[Finding]]] = {
     "binary": program.examine,
     "ports": network.examine_ports,
     "lock": network.examine_lock,
+    "database": network.examine_database,
     "folder": files.examine,
     "snapshot": stores.examine_snapshot,
     "journal": stores.examine_journal,

@@ -1,4 +1,4 @@
-"""Who holds each port and the lock, and how many lanes there are."""
+"""Who holds each port, the lock and the database, and how many lanes there are."""
 
 import asyncio
 import socket
@@ -13,7 +13,7 @@ from cortex_supervisor.ownership.address import Address
 from cortex_supervisor.ownership.children import Claim
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
-from cortex_supervisor.ownership.ownership import UPSTREAM_HOST
+from cortex_supervisor.ownership.ownership import UPSTREAM_HOST, database_holder
 from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, occupant_for, reachable
 from cortex_supervisor.ownership.processes import name_of
 from cortex_supervisor.settings.current import Current, may_move_upstream
@@ -157,6 +157,17 @@ def examine_lock(installation: Installation) -> Iterator[Finding]:
     else:
         mend = "Stop that process; or if its Cortex uses another port, set cortex.port to that."
         yield fault("lock_held", f"{holder} holds {path}, and no Cortex answers, so none can be started.", mend)
+
+
+def examine_database(installation: Installation) -> Iterator[Finding]:
+    layout = installation.layout
+    if installation.occupants.has_cortex or find_orphan(layout):
+        yield ok("A Cortex is running.")
+    elif held := database_holder(layout):
+        mend = "Stop that process; or if it is a Cortex to attach to, set supervisor.upstreamPort to its port."
+        yield fault("database_held", f"{held}, so no other Cortex can open it.", mend)
+    else:
+        yield ok("Nobody holds it.")
 
 
 def examine_lanes(installation: Installation) -> Iterator[Finding]:

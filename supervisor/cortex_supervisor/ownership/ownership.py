@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import structlog
 
-from cortex_supervisor.cortex import binary
+from cortex_supervisor.cortex import binary, sled
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address
@@ -15,6 +15,7 @@ from cortex_supervisor.ownership.children import Claim
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
 from cortex_supervisor.ownership.ports import Occupant, describe_holder, free_port, occupant_for, reachable
+from cortex_supervisor.ownership.processes import with_open
 from cortex_supervisor.settings.current import Current, may_move_upstream
 from cortex_supervisor.upstream.pool import accepts
 
@@ -36,6 +37,14 @@ class Wait(NamedTuple):
     why: str
     blocked: bool = False
     """It will not pass by itself."""
+
+
+def database_holder(layout: Layout) -> str | None:
+    """Who keeps a new Cortex from opening the graph, as a clause. It blocks."""
+    if not sled.is_in_use(layout.database):
+        return None
+    holder = " or ".join(with_open(sled.lock_file(layout.database))) or "another process"
+    return f"{holder} holds Cortex's database, {layout.database}"
 
 
 class Ownership:
@@ -102,6 +111,8 @@ class Ownership:
             return Wait(f"cortex.autoStart is false, and none listens on port {settings.supervisor.upstream_port}")
         if (found := to_install or binary.locate(settings.cortex.binary_path)) is None:
             return Wait(binary.why_missing(settings.cortex.binary_path, self._layout.proven_binary))
+        if held := await asyncio.to_thread(database_holder, self._layout):
+            return Wait(f"{held}. Ours starts as soon as it lets go", blocked=True)
         if holder := self.lock.take():
             return Wait(f"{holder} holds the lock")
         self._claim_port(upstream)

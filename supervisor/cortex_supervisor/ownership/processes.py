@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -36,6 +37,16 @@ def name_of(pid: int) -> str:
         return f"{psutil.Process(pid).name()} (PID {pid})"
     except psutil.Error:
         return f"PID {pid}"
+
+
+def with_open(file: Path) -> list[str]:
+    """The names of the other processes that have it open, where the system lets us see that."""
+    path, names = os.path.realpath(file), []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and any(each.path == path for each in process.open_files()):
+                names.append(name_of(process.pid))
+    return names
 
 
 def signal_group(leader: int, number: signal.Signals) -> None:
