@@ -45,7 +45,7 @@ def test_data_is_left_alone_for_a_fault_that_is_not_its_own(make_daemon, tmp_pat
     daemon.stop()
 
     with BareCortex(cortex, daemon.layout.data):  # It holds the lock on the graph, on a port that we do not watch.
-        wait_for_failed_starts(daemon.spawn())
+        daemon.start("absent")
         daemon.stop()
     stores = files_in(daemon.layout.database), files_in(daemon.layout.proofs)
     for commands in (
@@ -119,7 +119,10 @@ def test_a_sandbox_takes_a_triple_with_it_however_slow_the_flush(make_daemon):
     accepted(daemon.http.post(api.TRIPLES, api.triple("boxed") | {"subject": f"{sandbox['namespace']}:x"}))
     daemon.fault({"path": api.FLUSH, "delayMs": 300, "times": 1})
     accepted(daemon.http.delete(f"/api/v1/skills/sandbox/{sandbox['id']}"))
-    assert rebuilt_after_comparing(daemon) == ["kept"]
+    assert archived(daemon)[0] == 1
+    daemon.stop()
+    damage.delete(daemon.layout.database)
+    assert api.stored_triples(start(daemon).http) == ["kept"]
 
 
 def test_proofs_that_are_back_before_their_repair_was_sent_are_not_sent(make_daemon, tmp_path):

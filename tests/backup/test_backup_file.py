@@ -23,7 +23,7 @@ from cortex_supervisor.layout import Layout
 from tests.support.disk import Disk
 
 TRIPLES = [Triple("s", "p", number) for number in range(300)]
-COUNTS = {"triples": 300, "memories": 0, "proofs": 0, "notRestorable": 0}
+COUNTS = {"triples": 300, "memories": 0, "proofs": 0}
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def archive(layout):
 @pytest.fixture
 def backup(archive, layout, tmp_path):
     path = tmp_path / "backup.gz"
-    assert file.write(layout, path, lambda *_: None) == COUNTS
+    assert file.write(layout, path, lambda *_: None) == COUNTS | {"notRestorable": 0}
     return path
 
 
@@ -97,9 +97,10 @@ def test_a_second_one_to_the_same_file_is_refused_while_the_first_is_written(bac
     def overlap(*_):
         with pytest.raises(SupervisorError, match="another backup or export is writing it"):
             file.write(layout, backup, lambda *_: None)
-        assert file.write(layout, backup.with_name("other.gz"), lambda *_: None) == COUNTS
+        assert file.write(layout, backup.with_name("other.gz"), lambda *_: None) == COUNTS | {"notRestorable": 0}
 
-    assert file.write(layout, backup, overlap) == counts_in(backup, layout) == COUNTS
+    assert file.write(layout, backup, overlap) == COUNTS | {"notRestorable": 0}
+    assert counts_in(backup, layout) == COUNTS
     assert backup.stat().st_mode & 0o777 == 0o600
 
 

@@ -133,7 +133,7 @@ def test_a_plan_is_refused_if_another_has_run_while_it_waited_for_an_answer(daem
     with spawn(daemon, "restore", "--to", then, **pipes) as slow:
         assert slow.stdout.readline() == "To add: 1 memory.\n"
         restore("--to", then)
-        assert "another restore or import has run meanwhile" in slow.communicate("y\n")[1]
+        assert "another restore, import or purge has run meanwhile" in slow.communicate("y\n")[1]
     assert (slow.returncode, api.stored_memories(daemon.http)) == (1, ["once"])
 
 

@@ -21,10 +21,15 @@ LASTING_MEMORIES = 600
 LONGEST_PAUSE = 0.03
 _DELETES = {"memory": ("forget", "/api/v1/memory"), "proof": ("delete proof", api.PROOFS)}
 _FEW = 3
+KEYED_SHARE = 0.3
+MOST_ATTEMPTS = 40
+VANDAL = "vandal"
 
 
 class Client:
     def __init__(self, name, seed, http, model, model_lock, shared):
+        self._name = name
+        self._is_vandal = name == VANDAL
         self.held = {"memory": [], "proof": []}
         """Entries that it will delete some day, each with the id that it was given."""
         self._random = random.Random(f"{seed} {name}")
@@ -56,8 +61,22 @@ class Client:
 
     def remember_for_good(self):
         entry = self._entry("memory")
-        self._write("remember", [entry], "POST", api.REMEMBER, json=api.memory(entry.name))
-        return entry
+        _, answer = self._write("remember", [entry], "POST", api.REMEMBER, json=api.memory(entry.name))
+        return entry, answer.json["id"]
+
+    def store_triples(self, count):
+        entries = [self._entry("triple") for _ in range(count)]
+        body = {"triples": [api.triple(entry.name) for entry in entries]}
+        self._write("batch", entries, "POST", f"{api.TRIPLES}/batch", json=body)
+        return entries
+
+    def vandalise(self, memories, triples):
+        """Deletes these, and stores junk. Returns what it has deleted and what it has stored."""
+        for entry, given in memories:
+            self.delete(entry, given)
+        for entry in triples:
+            self._set_triple(entry, present=False)
+        return [*(entry for entry, _ in memories), *triples], [*self.store_triples(20), self.remember_for_good()[0]]
 
     def delete(self, entry, given):
         """Says whether there is no point in trying again."""
@@ -154,6 +173,26 @@ class Client:
     def _write(self, kind, entries, method, path, **body):
         with self._lock:
             write = self._model.begin(kind, entries, creates=method == "POST", at=time.monotonic())
+        if is_keyed := self._is_vandal or self._random.random() < KEYED_SHARE:
+            body["headers"] = {"Idempotency-Key": next(self._names), "X-Cortex-Client": self._name}
+        attempts = [self._attempt(method, path, body)]
+        # A keyed write is repeated until it has a result, and now and then once more.
+        while (
+            is_keyed
+            and len(attempts) < MOST_ATTEMPTS
+            and (not _is_final(attempts[-1][2]) or self._random.random() < 0.2)
+        ):
+            time.sleep(0.05)
+            attempts.append(self._attempt(method, path, body))
+        finals = [each for each in attempts if _is_final(each[2])]
+        doubtful = [each for each in attempts if each[0] is Outcome.IN_DOUBT]
+        outcome, told, answer = (finals or doubtful or attempts)[0]
+        with self._lock:
+            self._model.repeats += len(attempts) - 1
+            self._model.end(write, outcome, f"{told} [{method} {path}]", at=time.monotonic())
+        return write, answer
+
+    def _attempt(self, method, path, body):
         answer = None
         try:
             answer = self._http.request(method, path, **body)
@@ -163,11 +202,9 @@ class Client:
             outcome, told = Outcome.IN_DOUBT, f"no answer ({type(error).__name__})"
         else:
             outcome, told = outcome_of(answer.status), f"{answer.status} {answer.body[:160].decode(errors='replace')}"
-        with self._lock:
-            self._model.end(write, outcome, f"{told} [{method} {path}]", at=time.monotonic())
         if told == "no connection":
             time.sleep(0.05)
-        return write, answer
+        return outcome, told, answer
 
     def _observe(self, entry, write, answer):
         """Says whether the answer was a refusal that shows if the entry is there."""
@@ -180,6 +217,10 @@ class Client:
         return telling
 
 
+def _is_final(answer):
+    return answer is not None and (answer.status < 300 or answer.status == 404 or b"duplicate" in answer.body)
+
+
 class Load:
     """Runs the clients, except while it is being looked at."""
 
@@ -188,10 +229,29 @@ class Load:
         lock = threading.Lock()
         self._model = model
         self._clients = [Client(f"c{number}", seed, http, model, lock, shared) for number in range(CLIENTS)]
-        self._lasting = set()
+        self._vandal = Client(VANDAL, seed, http, model, lock, shared)
+        self._lock = lock
+        self._lasting, self._lasting_triples = {}, []
 
     def store_many_memories(self):
-        self._lasting = {self._clients[0].remember_for_good() for _ in range(LASTING_MEMORIES)}
+        self._lasting = dict(self._clients[0].remember_for_good() for _ in range(LASTING_MEMORIES))
+        self._lasting_triples = self._clients[0].store_triples(100)
+
+    def vandalise(self, random):
+        """Returns the function to call once it has all been undone."""
+        memories, triples = random.sample(list(self._lasting.items()), 15), random.sample(self._lasting_triples, 15)
+        deleted, stored = self._vandal.vandalise(memories, triples)
+        with self._lock:
+            undos = [
+                self._model.begin("undo", entries, creates=creates, at=time.monotonic())
+                for entries, creates in ((deleted, True), (stored, False))
+            ]
+
+        def undone():
+            for undo in undos:
+                self._model.end(undo, Outcome.ACKNOWLEDGED, "exit 0", at=time.monotonic())
+
+        return undone
 
     @contextmanager
     def running(self):
@@ -213,7 +273,7 @@ class Load:
     def delete_strays(self, contents):
         """What landed while in doubt has no client that knows its id, and in a long run would fill Cortex's memory."""
         held = {entry for client in self._clients for pairs in client.held.values() for entry, _ in pairs}
-        held |= self._lasting
+        held |= self._lasting.keys()
         for store, name, listed_id in contents:
             if store in _DELETES:
                 alive = [entry for entry in self._model.entries[store, name] if True in entry.may_be_present()]

@@ -91,6 +91,8 @@ class Model:
         """By store and name."""
         self.lookups = Counter()
         """By who answered."""
+        self.repeats = 0
+        """Of keyed writes."""
         self._findings = {}
 
     @property
@@ -141,7 +143,7 @@ class Model:
     def check_history(self, told, *, whole_since, at):
         """`told` has a store, a name and whether it was a store, for each line of `history`.
 
-        The history may lack writes from before `whole_since`, when the archive was last filled again.
+        The history may lack writes from before `whole_since`, when the archive was last filled again or purged.
         """
         lines = Counter(told)
         net = Counter({key: lines[*key, True] - lines[*key, False] for key in {line[:2] for line in lines}})

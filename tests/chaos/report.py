@@ -15,10 +15,11 @@ def figures(run):
     yield f"seed {run.seed}, {time.monotonic() - run.started:.0f} s, {run.comparisons} comparisons"
     yield _tally("faults", (strike.fault.replace("_", " ") for strike in run.strikes))
     yield _tally("faults by the state that they met", (strike.state for strike in run.strikes))
-    yield _tally("restarts and updates", run.target.orders.elements())
+    yield _tally("restarts, updates and purges", run.target.orders.elements())
     yield _tally("kinds of damage", run.target.damages.elements())
     yield _tally("acknowledged writes", (write.kind for write in acknowledged))
     yield _tally("of which queued (202)", (write.kind for write in acknowledged if write.answer.startswith("202")))
+    yield f"repeats of keyed writes: {run.model.repeats:,}"
     yield _tally("lookups that were checked", run.model.lookups.elements())
     for outcome in (Outcome.IN_DOUBT, Outcome.REFUSED):
         yield _tally(f"writes {outcome}", (_gist(write.answer) for write in writes if write.outcome is outcome))

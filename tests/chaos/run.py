@@ -31,6 +31,7 @@ class Run:
         self._refills, self._history_since = 0, 0.0
         self.started = time.monotonic()
         self._load = Load(seed, target.http, self.model)
+        target.vandalise = self._load.vandalise
 
     def carry_out(self, faults, seconds):
         target, deadline = self.target, self.started + seconds
@@ -94,6 +95,7 @@ class Run:
         if (lines := self.target.history()) is None:
             return
         refills = sum(count for damage, count in self.target.damages.items() if "archive" in damage)
+        refills += sum(strike.fault == "purge" for strike in self.strikes)
         if refills != self._refills:
             self._refills, self._history_since = refills, time.monotonic()
         self.model.check_history(read_history(lines), whole_since=self._history_since, at=time.monotonic())

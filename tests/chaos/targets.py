@@ -6,6 +6,7 @@ A fault is a method that takes a random generator. It returns False if there was
 import contextlib
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -14,6 +15,10 @@ from types import MappingProxyType
 
 import psutil
 
+from cortex_supervisor.backup.records import reading
+from tests.chaos.clients import VANDAL
+from tests.support.archive import query
+from tests.support.backup import spawn
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.daemon import Daemon
 from tests.support.net import Http, wait_until
@@ -51,6 +56,8 @@ class Supervised:
             "update": 9,
             "update_to_a_bad_binary": 4,
             "kill_daemon_in_an_update": 6,
+            "restore": 9,
+            "purge": 7,
         }
     )
 
@@ -67,6 +74,8 @@ class Supervised:
         self._expected_exits = set()
         self._ordering = []
         self._rejected = set()
+        self._undo = None
+        self.vandalise = None
 
     def start(self):
         self._daemon.start()
@@ -109,7 +118,7 @@ class Supervised:
         wait_until(serving, timeout=PATIENCE, what="Cortex to be served again")
 
     def settle(self):
-        self.wait_until_serving()
+        self._finish_purge_and_undo()
         status = self._daemon.wait_until_delivered(PATIENCE)
         if status["cortex"]["version"] != VERSION or not status["cortex"]["owned"]:
             self.problems.append(f"the daemon does not own a Cortex {VERSION}: {status['cortex']}")
@@ -175,6 +184,43 @@ class Supervised:
 
     def update(self, random):
         return self._order(f"update to {VERSION}", "update", {"candidate": str(self._good)})
+
+    def restore(self, random):
+        """A client does harm, and the daemon is given the plan that undoes it. Later faults strike that."""
+        self._finish_purge_and_undo()
+        daemon = self._daemon
+        if daemon.control("POST", "archive/complete").status != 200:
+            return False
+        with reading(daemon.layout.archive) as records:
+            first = records.last_change + 1
+        command = "restore", "--before", str(first), "--client", VANDAL, "--yes"
+        self._undo = command, self.vandalise(random)
+        with spawn(daemon, *command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as restoring:
+            while restoring.poll() is None and not daemon.layout.restore_plan.exists():
+                time.sleep(0.002)
+            restoring.kill()
+        return True
+
+    def purge(self, random):
+        self._finish_purge_and_undo()
+        return self._order("purge", "archive/purge")
+
+    def _finish_purge_and_undo(self):
+        def is_done():
+            self.wait_until_serving()
+            if query(self._daemon.layout.archive, "SELECT 1 FROM facts WHERE name = 'purge' AND value != 'null'"):
+                self._replace_a_broken_child()
+                return False
+            return not self._undo or self._daemon.run(*self._undo[0]).returncode == 0
+
+        wait_until(is_done, timeout=PATIENCE, what="a purge or an undo to end")
+        if self._undo:
+            self._undo[1]()
+            self._undo = None
+        self.wait_until_serving()
+
+    def _replace_a_broken_child(self):
+        """Only storage breaks one."""
 
     def update_to_a_bad_binary(self, random):
         return self._order(f"update to {PANICKING_VERSION}", "update", {"candidate": str(self._bad)})

@@ -87,11 +87,11 @@ def test_the_room_comes_back_and_clients_are_served_meanwhile(daemon):
 def test_a_kill_at_any_step_loses_nothing_and_the_next_daemon_finishes(daemon, step):
     (ledger := Ledger(daemon.http)).write("kept")
     store_and_delete(daemon)
-    expected, layout, child = contents(daemon.http), daemon.layout, daemon.child_pid
+    expected, layout = contents(daemon.http), daemon.layout
     reached = {
         "begun": lambda: query(layout.archive, "SELECT 1 FROM facts WHERE name = 'purge'"),
         "set aside": lambda: list(layout.set_aside.glob("purge.*/*")),
-        "rebuilding": lambda: [each for each in daemon.children() if each.pid != child],
+        "rebuilding": lambda: list(layout.set_aside.glob("purge.*/*")) and daemon.children(),
     }
     with spawn(daemon, "history", "purge", "--yes", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
         wait_until(reached[step], timeout=60)

@@ -181,18 +181,19 @@ class ArchiveFile:
             self.connection.execute(sql, [listing(entry for entry, _ in old)])
         return len(old) == _EXPIRED_AT_ONCE
 
-    def erase_deleted(self, unsaved: Unsaved) -> tuple[int, int]:
-        """Says how many deleted entries it has erased, and how many more wait for Cortex to save their deletes.
+    def erase_deleted(self, unsaved: Unsaved, asked_at: int) -> tuple[int, int]:
+        """Says how many deleted entries it has erased, and how many more wait for Cortex to save a write.
 
-        The ids stay until they expire. Without them, what Cortex brings back after a crash would pass for new.
+        Only deletes before the sequence number `asked_at` count as waiting, since clients go on. The ids stay until
+        they expire: without them, what Cortex brings back after a crash would pass for new.
         """
         run, waits = self.connection.execute, f"entry IN (SELECT entry FROM changes WHERE {_IS_UNSAVED})"
         deletes = (
             "FROM changes JOIN entries ON n = entry WHERE (repeats OR NOT stores) AND NOT stores AND content NOT NULL"
         )
-        arguments = None, *_arguments(unsaved)
+        arguments = asked_at, *_arguments(unsaved)
         erased, waiting = run(
-            f"SELECT total(NOT {waits}), total({waits}) {deletes} AND NOT repeats", arguments
+            f"SELECT total(NOT {waits}), total({waits} AND write < ?1) {deletes} AND NOT repeats", arguments
         ).fetchone()
         last = self._pairs(f"SELECT entry, max(number) {deletes} AND NOT {waits} GROUP BY entry", *arguments)
         self._forget(last)

@@ -107,7 +107,7 @@ def _checksum(entry: Stored) -> str:
 
 def _date(value: dict[str, Any]) -> float:
     """As an export or a listing of triples gives it, or in microseconds as a recall does. 0 if there is none."""
-    if (given := value.get("created_at")) is None:
+    if not (given := value.get("created_at")):
         return 0.0
     try:
         at = int(given) / 1e6 if str(given).isdigit() else datetime.fromisoformat(given).timestamp()

@@ -25,16 +25,17 @@ from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.policy.retry import doubling
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.contents import list_proofs
 from cortex_supervisor.upstream.pool import Pool
 from cortex_supervisor.waiting import in_thread
 from cortex_supervisor.words import counted
 
-RETRY_SECONDS = 30.0
+LONGEST_PAUSE = 3600.0
 
-Restart = Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
-"""Stops Cortex safely, runs the function, and starts Cortex again."""
+Restart = Callable[[Callable[[], Awaitable[None]] | None], Awaitable[None]]
+"""Stops Cortex safely, runs the function if there is one, and starts Cortex again."""
 
 
 class Purge:
@@ -69,10 +70,12 @@ class Purge:
 
     async def run(self) -> None:
         """Finishes one that a kill or an outage has cut off."""
+        failures = 0
         while await self._serving.watch.until(self._is_due):
             with suppress(SupervisorError, JournalError):
                 await self.begin()
-            await self._serving.watch.until(lambda: not self._archive.facts.get("purge"), RETRY_SECONDS)
+            await asyncio.sleep(doubling(1.0, failures, LONGEST_PAUSE))
+            failures = failures + 1 if self._archive.facts.get("purge") else 0
 
     def _is_due(self) -> bool:
         is_idle = not (self._alone.locked() or self._restorer.is_busy)
@@ -80,12 +83,13 @@ class Purge:
 
     async def _carry_out(self) -> dict[str, Any]:
         archive, journal, kept, unfinished = self._archive, self._journal, list[str](), None
+        first_new = journal.file.next_seq
         try:
             stores, kept = await self._stores_to_rebuild()
         except (SupervisorError, Failure) as error:
             stores, unfinished = None, str(error)
         unsaved = journal.unsaved()
-        erased, waiting = await archive.take_in(lambda file, _: file.erase_deleted(unsaved))
+        erased, waiting = await archive.take_in(lambda file, _: file.erase_deleted(unsaved, first_new))
         if stores is not None:
             try:
                 await self._restart(lambda: self._set_aside(stores))
@@ -103,9 +107,10 @@ class Purge:
 
     async def _stores_to_rebuild(self) -> tuple[list[Path], list[str]]:
         """Only those of which the archive can give everything back. For each other one, the reason."""
-        archive, layout, pool = self._archive, self._layout, await self._wait_until_checked()
-        await self._journal.triples.flush(pool)
-        self._journal.triples.note_unknown_effect()  # So that a comparison takes in what went round the proxy.
+        archive, layout = self._archive, self._layout
+        await self._wait_until_checked()
+        await self._restart(None)  # Cortex saves every delete, and the archive takes in what went round the proxy.
+        pool = await self._wait_until_checked()
         await self._upkeep.catch_up(whole=True)
         proofs = [proof.id for proof in (await list_proofs(pool))[0]]
         known = await archive.read(lambda file: file.known_ids(Store.PROOFS, among=proofs))
