@@ -2,8 +2,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from cortex_supervisor.policy.restart import RestartBudget
-from cortex_supervisor.settings.models import Restart
+from cortex_supervisor.policy.restart import RestartBudget, StartLimit
+from cortex_supervisor.settings.models import Health, Restart
 from tests.support.clock import FakeClock
 
 DEFAULTS = Restart()
@@ -69,3 +69,17 @@ class BudgetAgainstItsSchedule(RuleBasedStateMachine):
 
 TestTheBudgetFollowsItsSchedule = BudgetAgainstItsSchedule.TestCase
 TestTheBudgetFollowsItsSchedule.settings = settings(max_examples=40, stateful_step_count=30)
+
+
+def test_the_limit_of_a_start_doubles_until_one_is_in_time_and_then_follows_the_slowest():
+    limit, default, given = StartLimit(), Health().start_timeout_ms / 1000, []
+    while (seconds := limit.seconds(default)) < 130:
+        given.append(seconds)
+        limit.missed(seconds)
+    assert [*given, seconds] == [60, 120, 240]
+    limit.met(130)
+    limit.met(1)
+    assert limit.seconds(default) == 260
+    limit.missed(260)
+    limit.met(1)
+    assert limit.seconds(default) == 260

@@ -57,6 +57,16 @@ def test_a_child_that_never_listens_is_ended_after_the_start_timeout(make_daemon
 
 
 @pytest.mark.slow
+def test_a_child_that_needs_twice_the_start_timeout_is_served_and_not_cut_short_again(make_daemon):
+    limits = {"health": {"startTimeoutMs": 700}}
+    daemon = make_daemon(standin_env={"STANDIN_START_DELAY_MS": "1400"}, supervisor=limits, quick=False).start()
+    crashes = daemon.incidents("crash")
+    assert len(crashes) >= 2 and all("supervisor.health.startTimeoutMs" in each for each in crashes)
+    assert daemon.control("POST", "restart").status == 200
+    assert daemon.incidents("crash") == crashes
+
+
+@pytest.mark.slow
 def test_bad_settings_exit_78_naming_the_file_and_the_place(make_daemon):
     daemon = make_daemon()
     for text, named in [

@@ -1,4 +1,4 @@
-"""When a crashed Cortex is started again."""
+"""When a crashed Cortex is started again, and how long a start may take."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,23 @@ LONGEST_BACKOFF = 60.0
 class Pause(NamedTuple):
     seconds: float
     gave_up: bool
+
+
+class StartLimit:
+    """A start takes longer as the graph grows, so any fixed limit would one day end every start."""
+
+    def __init__(self) -> None:
+        self._slowest = 0.0
+        self._missed = 0.0
+
+    def seconds(self, configured: float) -> float:
+        return max(configured, 2 * self._slowest, 2 * self._missed)
+
+    def missed(self, limit: float) -> None:
+        self._missed = limit
+
+    def met(self, took: float) -> None:
+        self._slowest, self._missed = max(self._slowest, took), 0.0
 
 
 class RestartBudget:

@@ -24,6 +24,7 @@ from cortex_supervisor.logs import Logbook
 from cortex_supervisor.ownership.orphan import record_child
 from cortex_supervisor.ownership.ownership import UPSTREAM_HOST
 from cortex_supervisor.policy.liveness import Liveness, Sign
+from cortex_supervisor.policy.restart import StartLimit
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.child import Child, Exit
 from cortex_supervisor.supervise.health import Prober
@@ -79,6 +80,7 @@ class Runner:
         self._keeper = keeper
         self._incidents = incidents
         self._logbook = logbook
+        self._start_limit = StartLimit()
 
     async def check_binary(self, path: Path) -> binary.Version | None:
         """Raises Unfit."""
@@ -269,7 +271,7 @@ class Runner:
 
     async def _until_healthy(self, child: Child) -> None:
         assert self.prober
-        limit = self._current.settings.supervisor.health.start_timeout_ms / 1000
+        limit = self._start_limit.seconds(self._current.settings.supervisor.health.start_timeout_ms / 1000)
         started = time.monotonic()
         while not (scan := await self.prober.scan()).sign.serving:
             waited = time.monotonic() - started
@@ -278,9 +280,14 @@ class Runner:
             if child.exited.done():
                 raise StartFailed(f"{child.exited.result().description} while starting", child.output)
             if waited >= limit:
-                raise StartFailed(f"did not become healthy within {limit:g} s", child.output)
+                what = f"did not become healthy within {round(limit, 3):g} s (supervisor.health.startTimeoutMs)"
+                if scan.sign is not Sign.UNHEALTHY:  # One that says so is not merely slow.
+                    self._start_limit.missed(limit)
+                    what += ", so the next start gets twice as long"
+                raise StartFailed(what, child.output)
             longest = 0.5 if scan.answer else 0.05  # To be refused costs nothing.
             await asyncio.wait([child.exited], timeout=min(longest, max(0.004, waited / 25)))
+        self._start_limit.met(time.monotonic() - started)
         self.liveness.said = None
         self.liveness.observe(scan.sign, requests_succeeded=True)
 
