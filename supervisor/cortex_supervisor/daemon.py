@@ -26,7 +26,7 @@ from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
 from cortex_supervisor.ownership.address import Address, Sockets
 from cortex_supervisor.ownership.contact import Contact
-from cortex_supervisor.ownership.handover import TRIAL_SECONDS, Bequest, Invocation, Successor, report_trial_passed
+from cortex_supervisor.ownership.handover import TRIAL_SECONDS, Bequest, Invocation, Successor, on_trial, remove_trials
 from cortex_supervisor.ownership.lock import sole_supervisor
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.proxy import remote
@@ -66,21 +66,24 @@ def run(
     bequest = Bequest.receive()
     flags = {**bequest.flags, **flags}
     inherited = systemd.inherited_sockets()
-    loaded = load(config, flags)
+    load_all = partial(load, config, to_serve=True)
+    loaded = load_all(flags)
     layout = Layout(loaded.settings.cortex.data_dir)
     if bequest.trial:
         bequest.check(loaded.settings)
-        uvloop.run(_trial(load(config, {**flags, "cortex.dataDir": bequest.trial}), log_file))
+        with on_trial(layout, Layout(Path(bequest.trial))):
+            uvloop.run(_trial(load_all({**flags, "cortex.dataDir": bequest.trial}), log_file))
         return
 
     async def main() -> Daemon:
         invocation = Invocation(config, flags, log_file) if replaceable else None
         handed_over = bequest.listening_sockets()
-        daemon = Daemon(loaded, lambda: load(config, flags), logbook, inherited, handed_over, invocation)
+        daemon = Daemon(loaded, lambda: load_all(flags), logbook, inherited, handed_over, invocation)
         await daemon.run(on_ready)
         return daemon
 
     with sole_supervisor(layout, bequest.guard) as guard:
+        remove_trials(layout)
         logbook = Logbook(loaded.settings.supervisor.log, log_file)
         preload()
         daemon = uvloop.run(main())
@@ -93,7 +96,6 @@ async def _trial(loaded: Loaded, log_file: Path | None) -> None:
     quiet = loaded.settings.supervisor.log.model_copy(update={"level": "error"})
     preload()
     Daemon(loaded, lambda: loaded, Logbook(quiet, log_file), ())
-    report_trial_passed()
 
 
 def _make_empty_stores(layout: Layout) -> None:
@@ -133,7 +135,7 @@ class Daemon:
         if self.address.port != settings.cortex.port:
             log.warning("the socket unit's port is used, not cortex.port; run `service install` again to change it")
         self._supervisor = supervisor = Supervisor(current, layout, self.address, logbook)
-        self._checks = Checks(settings.supervisor.checks, supervisor.incidents)
+        self._checks = Checks(current, supervisor.incidents)
         self._report = report = Report(current, layout, self.address, supervisor, self._checks, loaded.file)
         self._notifier = systemd.Notifier(lambda: report.verdict().summary)
         traffic = Traffic()
@@ -254,13 +256,17 @@ class Daemon:
                 self._server.gate = await asyncio.to_thread(remote.Gate, reload.settings.supervisor.remote)
             except ConfigurationError as error:
                 log.error("the settings were not reloaded; the old ones stay", error=str(error))
-                raise SupervisorError(f"{error}\nThe old settings stay in force.") from error
+                stay = "The old settings stay in force."
+                if revoked := await asyncio.to_thread(self._server.gate.drop_revoked):
+                    log.warning("tokens that are no longer in their files were revoked", clients=revoked)
+                    stay += f" Tokens that are no longer in their files are revoked: {', '.join(revoked)}."
+                raise SupervisorError(f"{error}\n{stay}") from error
             self._current.settings = settings = reload.settings
             self._contact.describe(settings, None if reload.need_daemon_restart else loaded.fingerprint)
             self._take_note_of(loaded)
             self._logbook.set_level(settings.supervisor.log)
             self._supervisor.breakers.configure(settings.cortex.resilience)
-            self._checks.configure(settings.supervisor.checks)
+            self._checks.configure()
         log.info("settings reloaded", changed=reload.changed)
         for keys, what in ((reload.need_daemon_restart, "the supervisor"), (reload.need_cortex_restart, "Cortex")):
             if keys:

@@ -98,6 +98,69 @@ def test_the_next_daemon_tells_the_end_of_what_the_last_one_told(make_daemon, in
     assert wait_until(lambda: piped()[1:], what="the good news")[0]["kind"] == "healthy"
 
 
+def all_is_sent(daemon):
+    accounts = json.loads(daemon.layout.last_run.read_text())["accounts"].values()
+    return all(each["told"] and not each["waiting"] for each in accounts)
+
+
+def blocked(make_daemon, *targets):
+    """With default settings it is `unhealthy` for as long as its critical check fails."""
+    check = {"name": "disk", "command": ["false"], "critical": True}
+    return make_daemon(supervisor={"notify": list(targets), "checks": [check]}, quick=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_webhook_that_was_down_hears_from_the_next_daemon_and_no_target_hears_twice(make_daemon, webhook, inbox, end):
+    command, piped = inbox
+    webhook.statuses = [503] * 100
+    daemon = blocked(make_daemon, {"url": webhook.url}, {"command": command}).start()
+    wait_until(lambda: webhook.paths[2:] and piped(), what="three attempts")
+    getattr(daemon, end)()
+    webhook.statuses = []
+    daemon.start()
+    wait_until(lambda: all_is_sent(daemon), what="the message")
+    daemon.stop()
+    assert [each["kind"] for each in webhook.taken] == ["unhealthy"]
+    assert webhook.taken == piped()
+
+
+def test_what_0_2_0_told_is_not_repeated_and_a_new_target_hears_of_it(make_daemon, webhook, inbox):
+    command, piped = inbox
+    daemon = blocked(make_daemon, {"command": command})
+    daemon.layout.create()
+    write_record(daemon.layout.last_run, {"stopped": True, "told": ["check_failing disk", "check_failing disk!"]})
+    daemon.start()
+    daemon.configure(supervisor={"notify": [{"command": command}, {"url": webhook.url}]})
+    assert daemon.control("POST", "reload").status == 200
+    wait_until(lambda: webhook.taken, what="the message")
+    daemon.stop()
+    assert ([each["kind"] for each in webhook.taken], piped()) == (["unhealthy"], [])
+
+
+@pytest.mark.slow
+def test_backups_that_fail_over_two_restarts_are_one_message_and_their_end_another(make_daemon, inbox, tmp_path):
+    command, piped = inbox
+    (obstacle := tmp_path / "backups").touch()
+    daemon = make_daemon(
+        supervisor={"notify": [{"command": command}], "backup": {"folder": str(obstacle)}}, quick=False
+    )
+    for run in range(3):
+        assert daemon.start().http.post(api.TRIPLES, api.triple(f"run {run}")).status < 300
+        daemon.wait_for(lambda _: "backup_failing" in daemon.reasons() and all_is_sent(daemon))
+        looked = daemon.layout.last_run.stat().st_mtime
+        os.kill(daemon.child_pid, signal.SIGKILL)  # The end of an outage shows that the monitor has looked since.
+        daemon.wait_for(
+            lambda status, since=looked: any(e["kind"] == "recovery" and e["at"] > since for e in status["incidents"])
+        )
+        daemon.stop()
+    assert [each["kind"] for each in piped()] == ["backup"]
+    obstacle.unlink()
+    obstacle.mkdir()
+    daemon.start()
+    assert wait_until(lambda: piped()[1:], what="the good news")[0]["kind"] == "healthy"
+
+
 @pytest.mark.slow
 def test_a_target_that_hangs_delays_no_request_no_other_target_and_no_stop(make_daemon, webhook, inbox):
     command, piped = inbox
@@ -108,11 +171,9 @@ def test_a_target_that_hangs_delays_no_request_no_other_target_and_no_stop(make_
     assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
     daemon.stop()
     assert (webhook.taken, "a notification failed" in daemon.log) == ([], False)
-    stored = json.loads(daemon.layout.incidents.read_text())["incidents"]
-    assert [each["message"] for each in stored if each["kind"] == "notify"] == [
-        "A notification did not reach the webhook at 127.0.0.1: the daemon stopped first.",
-        "A notification did not reach the command sleep: the daemon stopped first.",
-    ]
+    accounts = json.loads(daemon.layout.last_run.read_text())["accounts"]
+    assert [len(each["waiting"]) for each in accounts.values()] == [1, 1, 0]
+    assert SECRET not in daemon.layout.last_run.read_text()
 
 
 def test_a_long_time_without_a_daemon_is_told_by_the_next(make_daemon, inbox):

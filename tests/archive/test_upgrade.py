@@ -2,15 +2,19 @@
 
 import io
 import json
+import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import tarfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from cortex_supervisor.archive.formats import FORMATS
 from tests.support import api, damage
 from tests.support.archive import files_in, lose_everything, start
 from tests.support.backup import succeed
@@ -150,6 +154,24 @@ def test_a_daemon_of_0_2_0_is_asked_for_nothing_but_hands_over(daemon):
     damage.delete(Path(old["PYTHONPATH"]))  # As installing over it would.
     assert "after 0.2.0" in succeed(daemon, "restart", "--daemon")
     assert api.stored_triples(http) == api.stored_memories(http) == ["first"]
+
+
+def test_a_daemon_of_0_2_0_serves_on_if_its_real_archive_cannot_be_converted(daemon):
+    http = daemon.start(env=(old := running("0.2.0", daemon))).http
+    create(http, "first")
+    daemon.wait_for(lambda status: status["ready"])
+    Path(old["PYTHONPATH"]).rename(away := daemon.home / "away")
+    in_the_way = re.findall(r"CREATE INDEX (\w+)", FORMATS[-1])[-1]
+    with closing(sqlite3.connect(daemon.layout.archive)) as archive:
+        archive.execute(f"CREATE TABLE {in_the_way} (anything)")
+    refused = daemon.run("restart", "--daemon")
+    assert (refused.returncode, "(0.2.0) serves on" in refused.stderr) == (1, True), refused.stderr
+    assert f"cannot open the archive {daemon.layout.archive}" in refused.stderr
+    away.rename(old["PYTHONPATH"])
+    create(http, "second")
+    daemon.stop()
+    daemon.start(env=old).wait_until_delivered()  # So neither file has been converted.
+    assert api.stored_triples(http) == ["first", "second"]
 
 
 def test_writes_that_were_dropped_under_0_2_0_stay_dropped_and_the_rest_can_still_be(daemon):

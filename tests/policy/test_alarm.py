@@ -155,3 +155,24 @@ def test_an_event_that_repeats_is_told_less_and_less_often_and_none_goes_uncount
 def test_a_failed_backup_is_one_message_and_not_also_a_lasting_degraded(alarm, live):
     alarm.event("backup", "A scheduled backup failed.")
     assert kinds(live(({"backup_error": "disk full"}, 600), (WELL, 60))) == ["backup", "healthy"]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "meanwhile", "unknown"),
+    [
+        (failing("disk"), WELL, ["check_failing disk"]),
+        ({"backup_error": "disk full"}, WELL, ["backup_failing"]),
+        (FAILED, RESTARTING, []),
+        ({"memory_full": True}, RESTARTING, []),
+    ],
+)
+def test_the_next_daemon_takes_no_trouble_for_ended_before_it_has_looked(
+    alarm, live, clock, trouble, meanwhile, unknown
+):
+    assert len(live((trouble, 60))) == 1
+    successor, notices = Alarm(clock, alarm.told), []
+    for facts, not_looked_for in ((meanwhile, unknown), (trouble, []), (WELL, [])):
+        for _ in range(25 if facts is RESTARTING and trouble is not FAILED else 100):
+            notices += successor.observe(judge(Facts(**facts)), not_looked_for)
+            clock.advance(1)
+    assert kinds(notices) == ["healthy"]

@@ -119,8 +119,6 @@ def test_a_reload_changes_tokens_at_once_even_on_an_open_connection(daemon):
 
     file.write_text(f"{new}-2")
     assert daemon.control("POST", "reload").json["changed"] == ["supervisor.remote.clients"]
-    file.write_text("short")
-    assert daemon.control("POST", "reload").status == 409
     assert [Bearer(daemon.writer.port, token).get(TRIPLES).status for token in (new, f"{new}-2")] == [401, 200]
 
 

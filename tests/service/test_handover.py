@@ -6,8 +6,10 @@ import pty
 import shutil
 import signal
 import socket
+import sqlite3
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -176,6 +178,40 @@ def test_a_version_that_cannot_start_leaves_the_old_one_and_its_cortex_untouched
     after = daemon.status()
     assert (after["pid"], after["cortex"]["pid"], after["ready"]) == (before["pid"], before["cortex"]["pid"], True)
     daemon.log_path.write_text("")  # It quotes the tracebacks of the trials.
+
+
+@pytest.mark.slow
+def test_a_version_that_cannot_open_the_real_stores_leaves_the_old_one_serving(make_daemon, writing):
+    daemon = make_daemon(quick=False)
+    installed, layout = Installed(daemon), daemon.layout
+    (left := layout.ours / "handover-killed").mkdir(parents=True)
+    before = daemon.start().wait_for(lambda status: status["ready"])
+    assert not left.exists()
+    assert daemon.http.post(TRIPLES, triple("first")).status < 300
+    daemon.wait_for(lambda status: status["archive"]["triples"])
+
+    def refusal():
+        answer = hand_over(daemon)
+        assert answer.status == 409 and "serves on" in answer.json["error"]
+        return answer.json["error"]
+
+    with writing(daemon.http):
+        step = "CREATE TABLE none (n CHECK (n = 0)); INSERT INTO none SELECT count(*) FROM facts;"
+        undo = installed.append("archive/formats.py", f"FORMATS = [*FORMATS, {step!r}]")
+        assert f"cannot open the archive {layout.archive}: CHECK constraint failed" in refusal()
+        undo()
+        undo = installed.append("ownership/trial_stores.py", "_ROOM = 2**50")
+        assert "MiB of free space" in refusal()
+        undo()
+        undo = installed.append("ownership/handover.py", "_OWN_SECONDS = 0\ncopy_stores = lambda *_: signal.pause()")
+        assert "Stop the daemon, and start it again" in refusal()
+        undo()
+        with closing(sqlite3.connect(layout.archive)) as archive:
+            archive.execute("PRAGMA user_version = 99")
+        assert f"cannot read {layout.archive}: a newer" in refusal()
+    after = daemon.status()
+    assert (after["pid"], after["cortex"]["pid"], after["ready"]) == (before["pid"], before["cortex"]["pid"], True)
+    assert list(layout.ours.glob("handover-*")) == []
 
 
 @pytest.mark.slow

@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 
@@ -12,10 +11,10 @@ TOKEN = "sixteen-letters!"
 
 @pytest.fixture
 def load_remote(tmp_path):
-    def load_with(remote):
+    def load_with(remote, to_serve=True):
         file = tmp_path / "remote.json5"
         file.write_text(json.dumps({"supervisor": {"remote": remote}}))
-        return load(file)
+        return load(file, to_serve=to_serve)
 
     return load_with
 
@@ -46,8 +45,6 @@ def test_null_is_no_listener_and_only_the_address_waits_for_a_restart(load_remot
         (with_clients({"token": TOKEN[:-1]}), "clients[0]: expected a token of at least 16"),
         (with_clients({"token": f"Bearer {TOKEN}"}), "no spaces"),
         (with_clients({"token": "${A_VARIABLE_THAT_IS_NOT_SET}"}), "A_VARIABLE_THAT_IS_NOT_SET is not set"),
-        (with_clients({"tokenFile": "missing"}), "missing: cannot be read"),
-        (with_clients({"tokenFile": os.devnull}), "at least 16"),
         (with_clients({}), "exactly one of token and tokenFile"),
         (with_clients({"token": TOKEN, "tokenFile": "token"}), "exactly one of token and tokenFile"),
         (with_clients({"token": TOKEN}, {"token": TOKEN}), "a different token"),
@@ -64,3 +61,20 @@ def test_a_fault_is_named_and_the_token_is_not(load_remote, remote, message):
         load_remote(remote)
     assert message in str(refused.value)
     assert TOKEN[:-1] not in str(refused.value)
+
+
+def test_a_file_with_no_token_leaves_a_note_and_a_client_without_one(load_remote, tmp_path):
+    (tmp_path / "empty").touch()
+    (tmp_path / "short").write_text(TOKEN[:-1])
+    loaded = load_remote(with_clients(*({"tokenFile": name} for name in ("missing", "empty", "short"))))
+    assert [client.token for client in loaded.settings.supervisor.remote.clients] == [None] * 3
+    for note, said in zip(loaded.notes, ("missing: cannot be read", "empty: is empty", "at least 16"), strict=True):
+        assert (said in note, "is not admitted" in note, TOKEN[:-1] in note) == (True, True, False)
+
+
+@pytest.mark.parametrize("client", [{"token": "${NOT_SET}"}, {"tokenFile": "${NOT_SET}/token"}])
+def test_only_a_daemon_needs_the_variables_of_the_listener(load_remote, client):
+    loaded = load_remote(with_clients(client), to_serve=False)
+    assert (loaded.settings.supervisor.remote.clients[0].token, "NOT_SET" in loaded.notes[0]) == (None, True)
+    with pytest.raises(ConfigurationError, match="NOT_SET"):
+        load_remote(with_clients(client))

@@ -7,7 +7,8 @@ import socket
 import psutil
 import pytest
 
-from cortex_supervisor.settings.models import Check
+from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.models import Check, Settings
 from cortex_supervisor.supervise import checks
 from tests.supervise.provider import Provider
 from tests.support.api import HEALTH, TRIPLES, triple
@@ -20,7 +21,7 @@ def errors(status):
 
 
 async def run_check(**fields):
-    return await checks.run_check(Check(name="check", **fields))
+    return await checks.run_check(Check(name="check", **fields), Settings())
 
 
 def test_each_kind_of_check_degrades_the_verdict_and_clears_by_itself(make_daemon, tmp_path):
@@ -77,10 +78,10 @@ async def test_a_check_names_what_went_wrong(tmp_path):
         assert await run_check(url=f"https://127.0.0.1:{port}/") is not None
 
 
-async def test_a_failing_check_is_retried_with_a_backoff_that_stops_at_its_interval(monkeypatch):
+async def test_a_failing_check_is_retried_with_a_backoff_that_stops_at_its_interval(monkeypatch, tmp_path):
     outcomes, pauses, said = ["down"] * 5 + [None, "down"], [], []
 
-    async def scripted(check):
+    async def scripted(check, settings):
         return outcomes[len(pauses)]
 
     async def note_pause(seconds):
@@ -94,7 +95,8 @@ async def test_a_failing_check_is_retried_with_a_backoff_that_stops_at_its_inter
 
     monkeypatch.setattr(checks, "run_check", scripted)
     monkeypatch.setattr(asyncio, "sleep", note_pause)
+    settings = Settings(supervisor={"checks": [{"name": "check", "command": ["true"], "intervalMs": 3000}]})
     with pytest.RaisesGroup(EOFError):
-        await checks.Checks([Check(name="check", command=["true"], intervalMs=3000)], Incidents()).run()
+        await checks.Checks(Current(settings, tmp_path), Incidents()).run()
     assert pauses == [0.5, 1, 2, 3, 3, 3, 0.5]
     assert said == [True, False, True]

@@ -17,10 +17,21 @@ class Exposed(BaseModel):
     remedy: str = ""
 
 
+class Account(BaseModel):
+    """What one target of notifications knows, and is yet to hear."""
+
+    told: list[str] = []
+    """As in `policy.alarm`. The messages that say so may still be `waiting`."""
+    untold: list[tuple[str, str]] = []
+    waiting: list[str] = []
+
+
 class Run(BaseModel):
     stopped: bool = False
     told: list[str] = []
-    """As in `policy.alarm`."""
+    """What 0.2.0 had told all its targets. It is only read."""
+    accounts: dict[str, Account] = {}
+    """By a digest of the target, which is a secret."""
     outage_began: NonNegativeFloat | None = None
     outage_counts: dict[str, NonNegativeInt] = {}
     exposed: Exposed = Exposed()

@@ -21,6 +21,8 @@ from cortex_supervisor.words import duration
 
 LOOK_SECONDS = 1.0
 LAST_MESSAGE_SECONDS = 2.0
+FIRST_BACKUP_SECONDS = 600.0
+"""If no backup has been made or has failed this long after the start, none was due."""
 
 _FAULTS = ("cortex_failed", "cortex_absent", "cortex_silent", "breaker_open", "journal_unwritable")
 """Reasons that mean an outage which nobody asked for."""
@@ -35,7 +37,8 @@ class Monitor:
         self._incidents = supervisor.incidents
         self._last_run = last_run = LastRun(report.layout.last_run)
         last = last_run.found or Run()
-        self._notifications = Notifications(report.current, supervisor.incidents, last.told)
+        self._notifications = Notifications(report.current, supervisor.incidents, last)
+        self._began = time.time()
         self._outages = Outages(time.monotonic)
         self._attached = AttachedWrites(supervisor, last.exposed)
         self._attached_crashes = AttachedCrashes(supervisor)
@@ -51,13 +54,13 @@ class Monitor:
         self._note_start()
         self._last_run.keep(self._this_run())
         self.history = await in_thread(self._loaded_history)
-        save_at = 0.0
+        save_at, saved = 0.0, self._notifications.accounts
         async with asyncio.TaskGroup() as senders:
             while not view.exited:
                 seen = self._state()
                 self._look(senders)
-                if time.monotonic() >= save_at:
-                    save_at = time.monotonic() + STEP
+                if (accounts := self._notifications.accounts) != saved or time.monotonic() >= save_at:
+                    save_at, saved = time.monotonic() + STEP, accounts
                     await self._save()
                 await view.watch.until(lambda seen=seen: self._state() != seen, LOOK_SECONDS)  # type: ignore[misc]
             self._sample()
@@ -65,6 +68,7 @@ class Monitor:
             self._incidents.record("daemon", f"The daemon {how}.")
             await self._save()
             await self._notifications.finish(LAST_MESSAGE_SECONDS)
+        await self._save()
 
     def _loaded_history(self) -> TrafficHistory:
         history = TrafficHistory(self._report.layout.traffic)
@@ -107,7 +111,15 @@ class Monitor:
             self._attached.look()
             self._attached_crashes.look()
             self._follow_outage(verdict)
-            self._notifications.observe(verdict, self._report.address.url, senders)
+            self._notifications.observe(verdict, self._unknown(), self._report.address.url, senders)
+
+    def _unknown(self) -> list[str]:
+        """The troubles, as the alarm names them, of which the verdict says nothing because nothing has been tried."""
+        unknown = [f"check_failing {check.name}" for check in self._report.checks.results if check.passing is None]
+        backup = self._supervisor.backups.status()
+        if backup and (backup["lastAt"] or 0) < self._began and time.time() < self._began + FIRST_BACKUP_SECONDS:
+            unknown += ["backup_failing", "backup_overdue"]
+        return unknown
 
     def _note_absence(self) -> None:
         view = self._supervisor.view
@@ -155,8 +167,8 @@ class Monitor:
         self._sampled = totals
 
     def _this_run(self) -> Run:
-        told = sorted(self._notifications.alarm.told)
-        run = Run(stopped=self._supervisor.view.exited, told=told, exposed=self._attached.exposed)
+        accounts = self._notifications.accounts
+        run = Run(stopped=self._supervisor.view.exited, accounts=accounts, exposed=self._attached.exposed)
         if outage := self._outages.so_far(self._outage_totals()):
             self._outage_began = self._outage_began or time.time() - outage.seconds
             run.outage_began, run.outage_counts = self._outage_began, dict(outage.counts)

@@ -1,26 +1,28 @@
 """Sending what the alarm decides to the targets of `supervisor.notify`."""
 
 import asyncio
+import hashlib
 import json
 import re
 import time
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
+from functools import cache, partial
 from urllib.parse import urlsplit
 
 import structlog
 
+from cortex_supervisor.admin.last_run import Account, Run
 from cortex_supervisor.incidents import Incident, Incidents
 from cortex_supervisor.policy.alarm import LASTING_SECONDS, Alarm, Notice
 from cortex_supervisor.policy.retry import doubling
 from cortex_supervisor.policy.verdict import Verdict
 from cortex_supervisor.settings.current import Current
-from cortex_supervisor.settings.models import Target
+from cortex_supervisor.settings.models import Settings, Target
 from cortex_supervisor.supervise import outside
 
 log = structlog.get_logger()
 
-ATTEMPTS = 20
+FAILURES_TO_REPORT = 5
 ATTEMPT_SECONDS = 10.0
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 300.0
@@ -29,75 +31,103 @@ LONGEST_MESSAGE = 1500
 
 _WORTH_TELLING = ("repair", "snapshot", "journal", "archive", "loss", "update", "backup")
 """Kinds of incident, when they are bad news."""
-_FINAL = re.compile(r"HTTP (?!408|429)[34]\d\d")
+_FINAL = re.compile(r"HTTP (?!407|408|429)[34]\d\d")
+
+
+class _Line:
+    """Each target has its own, so that one which is down delays no other, and a new one hears of what stands."""
+
+    def __init__(self, target: Target, account: Account) -> None:
+        self.target = target
+        self.alarm = Alarm(time.monotonic, account.told)
+        self.waiting = list(account.waiting)
+        """A message stays here until it has been taken or refused."""
+        self.sender: asyncio.Task[None] | None = None
+        for kind, message in account.untold:
+            self.alarm.event(kind, message)
 
 
 class Notifications:
-    """Each target has its own line of messages, so that one which is down delays no other."""
-
-    def __init__(self, current: Current, incidents: Incidents, told: Iterable[str]) -> None:
-        self.alarm = Alarm(time.monotonic, told)
+    def __init__(self, current: Current, incidents: Incidents, last: Run) -> None:
         self._current = current
         self._incidents = incidents
-        self._waiting: dict[Target, deque[bytes]] = {}
-        self._senders: set[asyncio.Task[None]] = set()
+        self._lines = {
+            target: _Line(target, last.accounts.get(_digest(target), Account(told=last.told)))
+            for target in current.settings.supervisor.notify
+        }
+
+    @property
+    def accounts(self) -> dict[str, Account]:
+        return {
+            _digest(target): Account(told=sorted(line.alarm.told), untold=[*line.alarm.untold], waiting=line.waiting)
+            for target, line in self._lines.items()
+        }
 
     def hear(self, incident: Incident) -> None:
-        if not self._targets:
-            return
         if incident["kind"] == "recovery" and (figures := incident.get("figures")):
             # A long one may have had no daemon to count its requests, or to tell of it.
             noticed = figures["empty"] or figures["failed"] or figures["seconds"] >= LASTING_SECONDS
-            self.alarm.recovered(incident["message"], noticed=bool(noticed))
-        elif incident["kind"] in _WORTH_TELLING and incident["level"] in ("warn", "bad"):
-            self.alarm.event(incident["kind"], incident["message"])
+            for line in self._lines_in_force():
+                line.alarm.recovered(incident["message"], noticed=bool(noticed))
+        elif incident["kind"] in _WORTH_TELLING and incident["level"] in ("warn", "bad") and self._is_news(incident):
+            for line in self._lines_in_force():
+                line.alarm.event(incident["kind"], incident["message"])
 
-    def observe(self, verdict: Verdict, url: str, tasks: asyncio.TaskGroup) -> None:
-        for notice in self.alarm.observe(verdict) if self._targets else ():
-            document = encode(notice, verdict.status, url)
-            for target in self._targets:
-                if target not in self._waiting:
-                    self._waiting[target] = deque(maxlen=MOST_WAITING)
-                    sender = tasks.create_task(self._send_all(target))
-                    self._senders.add(sender)
-                    sender.add_done_callback(self._senders.discard)
-                self._waiting[target].append(document)
+    def observe(self, verdict: Verdict, unknown: Collection[str], url: str, tasks: asyncio.TaskGroup) -> None:
+        encoded = cache(partial(encode, status=verdict.status, url=url))  # The same news has the same time.
+        for line in self._lines_in_force():
+            for notice in line.alarm.observe(verdict, unknown):
+                line.waiting.append(encoded(notice).decode())
+                if len(line.waiting) > MOST_WAITING:
+                    del line.waiting[1]  # The first is being sent.
+                    self._note_lost(line.target, "too many were waiting")
+            if line.waiting and (line.sender is None or line.sender.done()):
+                line.sender = tasks.create_task(self._send_all(line))
 
     async def finish(self, seconds: float) -> None:
-        if self._senders:
-            await asyncio.wait(self._senders, timeout=seconds)
-        for sender in self._senders:
+        """What is not sent by then stays in `accounts`, for the next daemon."""
+        if senders := [line.sender for line in self._lines.values() if line.sender]:
+            await asyncio.wait(senders, timeout=seconds)
+        for sender in senders:
             sender.cancel()
-        for target in self._waiting:
-            if target in self._targets:
-                self._note_lost(target, "the daemon stopped first")
 
-    @property
-    def _targets(self) -> tuple[Target, ...]:
-        return self._current.settings.supervisor.notify
+    def _lines_in_force(self) -> Collection[_Line]:
+        targets = self._current.settings.supervisor.notify
+        for removed in self._lines.keys() - targets:
+            if sender := self._lines.pop(removed).sender:
+                sender.cancel()
+        self._lines |= {target: _Line(target, Account()) for target in targets if target not in self._lines}
+        return self._lines.values()
 
-    async def _send_all(self, target: Target) -> None:
-        waiting = self._waiting[target]
-        while waiting:
-            if error := await self._send_until_taken(target, waiting.popleft()):
-                self._note_lost(target, error)
-        del self._waiting[target]
+    def _is_news(self, incident: Incident) -> bool:
+        """Each daemon refuses anew a binary that was swapped in and cannot be run."""
+        updates = [each for each in self._incidents.recent if each["kind"] == "update" and each["at"] < incident["at"]]
+        return not updates or updates[-1]["message"] != incident["message"]
+
+    async def _send_all(self, line: _Line) -> None:
+        target, failures = line.target, 0
+        while line.waiting:
+            error = await send(target, line.waiting[0].encode(), self._current.settings)
+            if error is None or _FINAL.fullmatch(error):
+                del line.waiting[0]
+                failures = 0
+                if error:
+                    self._note_lost(target, error)
+                continue
+            failures += 1
+            log.warning("a notification failed", target=name_of(target), error=error, attempt=failures)
+            if failures == FAILURES_TO_REPORT:
+                message = f"A notification has not reached {name_of(target)} yet: {error}. It is tried until it does."
+                self._incidents.record("notify", message, bad=True)
+            await asyncio.sleep(doubling(FIRST_PAUSE_SECONDS, failures - 1, LONGEST_PAUSE_SECONDS))
 
     def _note_lost(self, target: Target, why: str) -> None:
         self._incidents.record("notify", f"A notification did not reach {name_of(target)}: {why}.", bad=True)
 
-    async def _send_until_taken(self, target: Target, document: bytes) -> str | None:
-        error = None
-        for failures in range(ATTEMPTS):
-            if failures:
-                await asyncio.sleep(doubling(FIRST_PAUSE_SECONDS, failures - 1, LONGEST_PAUSE_SECONDS))
-            if target not in self._targets:  # A reload has removed it.
-                return None
-            error = await send(target, document)
-            if error is None or _FINAL.fullmatch(error):
-                break
-            log.warning("a notification failed", target=name_of(target), error=error, attempt=failures + 1)
-        return error
+
+def _digest(target: Target) -> str:
+    words = [word.get_secret_value() for word in (target.url, *(target.command or ())) if word]
+    return hashlib.sha256(ascii(words).encode()).hexdigest()
 
 
 def encode(notice: Notice, status: str, url: str) -> bytes:
@@ -106,12 +136,12 @@ def encode(notice: Notice, status: str, url: str) -> bytes:
     return f"{json.dumps(document)}\n".encode()
 
 
-async def send(target: Target, document: bytes) -> str | None:
+async def send(target: Target, document: bytes, settings: Settings) -> str | None:
     """One attempt. Returns what went wrong, if anything."""
     if target.url:
         return await outside.failure_of(outside.post(target.url.get_secret_value(), document), ATTEMPT_SECONDS)
     command = [word.get_secret_value() for word in target.command or ()]
-    return await outside.failure_of(outside.run(command, document), ATTEMPT_SECONDS)
+    return await outside.failure_of(outside.run(command, settings, document, may_linger=True), ATTEMPT_SECONDS)
 
 
 def name_of(target: Target) -> str:

@@ -26,6 +26,7 @@ _OURS_ALONE = re.compile(
     rf"({PREFIX}|WATCHDOG_|LISTEN_|MEMORY_PRESSURE_).*|(MAIN|MANAGER)PID(FDID)?"
     r"|NOTIFY_SOCKET|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|FDSTORE|PIDFILE"
 )
+_CREDENTIAL = re.compile(r"token|secret|password", re.IGNORECASE)
 # By default Cortex colours its log even on a pipe, and writes two lines for each request.
 _QUIET_LOG = {"NO_COLOR": "1", "RUST_LOG": "aingle_cortex=info"}
 # Where a library is missing the loader exits with 127, but where one is too old, with 1.
@@ -109,6 +110,7 @@ def read_version(binary: Path, timeout: float = 5.0) -> Version | None:
     """Blocks. None if the binary runs but gives no version; SupervisorError if it cannot be run at all."""
     # Before 0.3.4, Cortex ignores --version and starts a server: keep that one away from our ports and data.
     command = [str(binary.absolute()), "--version", "--host", "127.0.0.1", "--port", "0", "--memory"]
+    plain = {name: value for name, value in clean_environment(os.environ).items() if not _CREDENTIAL.search(name)}
     # A file, unlike a pipe, cannot keep us waiting for a process that the binary left behind.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
@@ -117,7 +119,7 @@ def read_version(binary: Path, timeout: float = 5.0) -> Version | None:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=errors,
-                env=clean_environment(os.environ),
+                env=plain,
                 start_new_session=True,
             )
         except OSError as error:
@@ -169,6 +171,8 @@ def clean_environment(environ: Mapping[str, str]) -> dict[str, str]:
 def environment(settings: "Settings", secrets: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
     configured = {name: value.get_secret_value() for name, value in settings.supervisor.env.items()}
     tokens = {client.token.get_secret_value() for client in settings.supervisor.remote.clients if client.token}
-    inherited = {name: value for name, value in clean_environment(environ).items() if value.strip() not in tokens}
+    inherited = {
+        name: value for name, value in clean_environment(environ).items() if not any(t in value for t in tokens)
+    }
     # A backtrace would push the reason for a panic out of the lines that we keep.
     return {**_QUIET_LOG, **inherited, "RUST_BACKTRACE": "0", **secrets, **configured}

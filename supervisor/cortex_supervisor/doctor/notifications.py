@@ -25,7 +25,7 @@ def send_trial(installation: Installation) -> Iterator[Finding]:
     else:  # As `healthcheck` judges a daemon that does not run.
         document = encode(_TRIAL, "unhealthy", f"http://{authority(settings.cortex.host, settings.cortex.port)}")
     for number, target in enumerate(settings.supervisor.notify):
-        if error := asyncio.run(send(target, document)):
+        if error := asyncio.run(send(target, document, settings)):
             hint = next((f" {hint}" for start, hint in _HINTS.items() if error.startswith(start)), "")
             mend = f"Check supervisor.notify[{number}].{hint}"
             yield fault("notify_failed", f"The trial did not reach {name_of(target)}: {error}.", mend)

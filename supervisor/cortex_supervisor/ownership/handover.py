@@ -8,12 +8,14 @@ import asyncio
 import json
 import logging
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
@@ -22,6 +24,7 @@ from cortex_supervisor import __version__
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address, check_new_ports, configured_addresses
+from cortex_supervisor.ownership.trial_stores import copy_stores
 from cortex_supervisor.settings.layers import PREFIX
 from cortex_supervisor.settings.models import Settings
 from cortex_supervisor.waiting import in_thread
@@ -33,6 +36,9 @@ TRIAL_SECONDS = 90.0
 
 _PASSED = "passed its trial: "
 _LAST_LINES = 12
+_FOLDER = "handover-"
+_OWN_SECONDS = TRIAL_SECONDS - 10
+"""A trial gives up before it is killed, since only then is it heard."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,10 @@ class Bequest:
     guard: int | None = None
     """The locked descriptor that keeps a second supervisor away."""
     trial: str | None = None
-    """For a trial: a data folder with empty stores, in the formats that the running release writes."""
+    """For a trial: a data folder with empty stores, in the formats that the running release writes.
+
+    0.2.0 tries only those. Later releases put copies of the real ones in their place.
+    """
     data: str | None = None
     """For a trial: the data folder in use."""
     addresses: Sequence[str] = ()
@@ -75,8 +84,32 @@ class Bequest:
         check_new_ports(settings, self.addresses)
 
 
-def report_trial_passed() -> None:
+@contextmanager
+def on_trial(real: Layout, trial: Layout) -> Iterator[None]:
+    """Fills `trial` with copies of the stores. The trial has passed if the block raises nothing."""
+    timer = threading.Timer(_OWN_SECONDS, _give_up)
+    timer.start()
+    try:
+        copy_stores(real, trial)
+        yield
+    except SupervisorError as error:
+        raise SupervisorError(str(error).replace(str(trial.data), str(real.data))) from None
+    finally:
+        timer.cancel()
+        shutil.rmtree(trial.ours, ignore_errors=True)  # The running daemon would do it on its event loop.
     print(f"{_PASSED}{__version__}")
+
+
+def remove_trials(layout: Layout) -> None:
+    """A kill may have left one, with its copy of all the data."""
+    for folder in layout.ours.glob(f"{_FOLDER}*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _give_up() -> None:
+    took = f"Opening copies of the stores took over {_OWN_SECONDS:g} s, which is too long to keep clients waiting."
+    print(f"{took} Stop the daemon, and start it again.", flush=True)
+    os._exit(1)
 
 
 @dataclass(frozen=True)
@@ -109,7 +142,7 @@ class Successor:
         layout, command = Layout(settings.cortex.data_dir), invocation.command(python)
         bequest = Bequest(invocation.flags)
         try:
-            with tempfile.TemporaryDirectory(prefix="handover-", dir=layout.ours) as folder:
+            with tempfile.TemporaryDirectory(prefix=_FOLDER, dir=layout.ours) as folder:
                 await in_thread(make_stores, Layout(Path(folder)))
                 addresses = list(configured_addresses(settings))
                 trial = replace(bequest, trial=folder, data=str(layout.data), addresses=addresses)

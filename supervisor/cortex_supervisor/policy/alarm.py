@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ RELAPSE_SECONDS = 3600.0
 _MOST_REASONS = 3
 _FOLLOW_AN_OUTAGE = {"writes_pending", "breaker_open", "archive_repairing"}
 _END_IN_A_RECOVERY = {"outage", "breaker_open", "journal_unwritable"}
+_STARTING = {"cortex_starting", "cortex_backoff"}
 _LEFT_BY = {
     "backup": "backup_failing",
     "journal": "journal_damaged",
@@ -50,6 +51,8 @@ class Alarm:
     def __init__(self, clock: Clock, told: Iterable[str] = ()) -> None:
         self.told = frozenset(told)
         """The troubles that the owner believes to be present."""
+        self._inherited = self.told
+        """Those that an earlier daemon told, and that this one has yet to find present or gone."""
         self._clock = clock
         self._present: frozenset[str] = frozenset()
         self._observed = self._changed = clock()
@@ -61,8 +64,15 @@ class Alarm:
         self._relapses = 0
         self._events: dict[str, _Events] = {}
 
+    @property
+    def untold(self) -> list[Notice]:
+        """The events that are being gathered into one message."""
+        return [Notice(kind, message) for kind, events in self._events.items() for message in events.latest]
+
     def event(self, kind: str, message: str) -> None:
         """Something that is over as soon as it happens, such as a repair."""
+        if kind == "backup" and _LEFT_BY[kind] in self._inherited:
+            return  # Each daemon finds out anew that they fail.
         events = self._events.setdefault(kind, _Events())
         events.untold += 1
         events.latest = [*events.latest, message][-_MOST_REASONS:]
@@ -77,10 +87,14 @@ class Alarm:
         else:
             self._recovery = message
 
-    def observe(self, verdict: Verdict) -> list[Notice]:
-        """Call it about once a second."""
-        now = self._clock()
-        self._account(frozenset(_troubles(verdict)), now)
+    def observe(self, verdict: Verdict, unknown: Collection[str] = ()) -> list[Notice]:
+        """Call it about once a second. `unknown` has the troubles that this daemon has not looked for yet."""
+        now, present = self._clock(), frozenset(_troubles(verdict))
+        is_starting = any(reason.code in _STARTING for reason in verdict.reasons)
+        self._inherited = frozenset(
+            each for each in self._inherited - present if is_starting or each.removesuffix("!") in unknown
+        )
+        self._account(present | self._inherited, now)
         return [*self._due_events(now), *self._news(verdict, now)]
 
     def _account(self, present: frozenset[str], now: float) -> None:
@@ -95,6 +109,8 @@ class Alarm:
 
     def _news(self, verdict: Verdict, now: float) -> Iterator[Notice]:
         present = self._present
+        if self._inherited and not verdict.reasons:
+            return  # It is too early for good news, and there is no other.
         reasons = " ".join(reason.message for reason in verdict.reasons[:_MOST_REASONS])
         untold = present - self.told
         if self.told - present and now - self._changed >= max(self._calm, LASTING_SECONDS if present else 0):

@@ -16,6 +16,7 @@ from cortex_supervisor.cortex.readonly import only_reads
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.policy.verdict import Status
 from cortex_supervisor.proxy.incoming import Head, TurnedAway, read_remote_head, read_target
+from cortex_supervisor.settings import tokens
 from cortex_supervisor.settings.models import Remote, RemoteClient
 
 log = structlog.get_logger()
@@ -36,6 +37,17 @@ class Gate:
         self._clients = [
             (_digest(client.token.get_secret_value().encode()), client) for client in remote.clients if client.token
         ]
+
+    def drop_revoked(self) -> list[str]:
+        """Blocks. Shuts out the clients whose files no longer hold their tokens, and names them."""
+        revoked = [
+            client.name
+            for _, client in self._clients
+            if client.token and client.token_file
+            if tokens.from_file(client.token_file) != client.token.get_secret_value()
+        ]
+        self._clients = [(digest, client) for digest, client in self._clients if client.name not in revoked]
+        return revoked
 
     def admit(self, incoming: web.BaseRequest) -> Head:
         """The request's head as Cortex is to see it, with the client's name and without its token."""

@@ -144,7 +144,7 @@ def _survey(config: Path | None, account: Account) -> Installation:
         environment |= path_variables(os.environ)
     search_path = os.pathsep.join(str(absolute(folder)) for folder in os.get_exec_path())
     with _environment(environment | {"PATH": search_path}), contextlib.chdir("/"):
-        settings = load(named).settings
+        settings = load(named, to_serve=True).settings
         cortex = binary.install_path(settings.cortex.binary_path)
         if settings.cortex.binary_path is None and cortex != binary.default_path():
             environment["PATH"] = os.pathsep.join(dict.fromkeys([str(cortex.parent), *_SYSTEM_PATH]))

@@ -36,6 +36,13 @@ class Layer:
     values: Values
 
 
+@dataclass(frozen=True)
+class Unexpanded(Unusable):
+    """A path that needs a variable which this process lacks."""
+
+    literal: str
+
+
 def mayros_dir() -> Path:
     """The home of the binary, the data and the secrets. Mayros's path variables do not move it."""
     return Path.home() / ".mayros"
@@ -97,7 +104,8 @@ def setting_path(text: str, base: Path = Path()) -> str | Unusable:
         return str(literal)
     for found in VARIABLE.finditer(text):
         if not os.environ.get(name := found[1] or found[2]):
-            return Unusable(f"needs the variable {name}, which is unset or empty; set it, or write the path out")
+            reason = f"needs the variable {name}, which is unset or empty; set it, or write the path out"
+            return Unexpanded(reason, str(literal))
     if os.path.expanduser(text).startswith("~"):  # noqa: PTH111
         return Unusable(f"{text.partition('/')[0]} is no user's home; write ~/ for your own")
     return if_encodable(absolute(VARIABLE.sub(lambda found: os.environ[found[1] or found[2]], text), base))

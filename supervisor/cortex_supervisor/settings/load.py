@@ -18,6 +18,7 @@ from cortex_supervisor.settings.keys import KEYS, SECTIONS, is_under
 from cortex_supervisor.settings.layers import (
     VARIABLE,
     Layer,
+    Unexpanded,
     anchor_paths,
     default_layer,
     file_layer,
@@ -34,8 +35,9 @@ from cortex_supervisor.settings.variables import variable_layers
 
 _MASK = "**********"
 _SECRET_FLAG = r"--[\w-]*(?:secret|token|seed|password|api-key)"
-_SECRET_NAME = r"secret|token|seed|pass|key|credential|auth"
+SECRET_NAME = r"secret|token|seed|pass|key|credential|auth"
 _PORTS = ("cortex.port", "supervisor.upstreamPort", "supervisor.sparePort")
+_ONLY_TO_SERVE = ("remote", "checks", "notify")
 _NO_EFFECT = {
     "cortex.requireAuth": "it tells Mayros to insist on authToken",
     "cortex.dag": "it tells Mayros whether to use the DAG routes",
@@ -63,20 +65,25 @@ class Loaded:
 
     def secrets(self) -> list[str]:
         """The values that must never be logged."""
-        cortex, supervisor = self.settings.cortex, self.settings.supervisor
-        named = (value for name, value in supervisor.env.items() if re.search(_SECRET_NAME, name, re.IGNORECASE))
-        tokens = (client.token for client in supervisor.remote.clients)
-        values = [
-            secret.get_secret_value() for secret in (cortex.auth_token, cortex.p2p.seed, *named, *tokens) if secret
-        ]
-        values += [
-            value for flag, value in itertools.pairwise(supervisor.extra_args) if re.fullmatch(_SECRET_FLAG, flag)
-        ]
-        return [*values, *(value.removeprefix("Bearer ") for value in values)]
+        return secrets_in(self.settings)
 
 
-def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyType({})) -> Loaded:
-    """Raises ConfigurationError with one line for each fault. `flags` has dotted keys, such as "cortex.port"."""
+def secrets_in(settings: Settings) -> list[str]:
+    cortex, supervisor = settings.cortex, settings.supervisor
+    named = (value for name, value in supervisor.env.items() if re.search(SECRET_NAME, name, re.IGNORECASE))
+    tokens = (client.token for client in supervisor.remote.clients)
+    values = [secret.get_secret_value() for secret in (cortex.auth_token, cortex.p2p.seed, *named, *tokens) if secret]
+    values += [value for flag, value in itertools.pairwise(supervisor.extra_args) if re.fullmatch(_SECRET_FLAG, flag)]
+    return [*values, *(value.removeprefix("Bearer ") for value in values)]
+
+
+def load(
+    config: Path | None = None, flags: Mapping[str, object] = MappingProxyType({}), *, to_serve: bool = False
+) -> Loaded:
+    """Raises ConfigurationError with one line for each fault. `flags` has dotted keys, such as "cortex.port".
+
+    A variable that only a daemon uses must be set `to_serve`. Otherwise its lack leaves a note.
+    """
     sources = None if flags else fingerprint(config)
     file = find_file(config, os.environ)
     ours = [
@@ -84,6 +91,7 @@ def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyT
         *variable_layers(os.environ),
         *(Layer("flag", anchor_paths(nest(name.split("."), value))) for name, value in flags.items()),
     ]
+    notes = [] if to_serve else [note for layer in ours for note in _excuse_variables(layer)]
     # Each of ours must be right on its own. A fault in Mayros's block matters only if nothing overrides it.
     _refuse([fault for layer in ours for fault in _faults([layer])])
     mayros = MayrosConfig(os.environ)
@@ -93,12 +101,20 @@ def load(config: Path | None = None, flags: Mapping[str, object] = MappingProxyT
     settings = Settings.layered([layer.values for layer in layers])
     origins = {name: origin_of(layers, key.path) for name, key in KEYS.items()}
     _refuse([*_port_clashes(settings, origins), *_remote_faults(settings, origins)])
+    for number, client in enumerate(settings.supervisor.remote.clients):
+        if client.lack:
+            fault = f"{origins['supervisor.remote.clients']}: supervisor.remote.clients[{number}]: {client.lack.reason}"
+            if client.token_file:
+                fault += f". So {client.name} is not admitted"
+            elif to_serve:
+                raise ConfigurationError(fault)
+            notes.append(fault)
     secrets_dir = mayros_dir() if origins["cortex.dataDir"] == "default" else settings.cortex.data_dir
     return Loaded(
         settings,
         file,
         origins,
-        [*mayros.notes, *_warnings(settings, origins), *_inherited_p2p(settings, origins, ours)],
+        [*mayros.notes, *notes, *_warnings(settings, origins), *_inherited_p2p(settings, origins, ours)],
         secrets_dir,
         sources,
     )
@@ -128,6 +144,26 @@ def _faults(layers: Sequence[Layer]) -> list[str]:
             keys = list(itertools.takewhile(lambda part: isinstance(part, str) and part != "[key]", place))
             faults.append(f"{origin_of(layers, keys)}: {explain(error)}")
     return faults
+
+
+def _excuse_variables(layer: Layer) -> list[str]:
+    """Puts each path that only a daemon uses, and that lacks its variable, back as it was written. Returns notes."""
+    notes = []
+
+    def excused(value: object, name: str) -> object:
+        match value:
+            case Unexpanded():
+                notes.append(f"{layer.origin}: {name}: {value.reason}")
+                return value.literal
+            case dict():
+                return {key: excused(item, f"{name}.{key}") for key, item in value.items()}
+            case list():
+                return [excused(item, f"{name}[{number}]") for number, item in enumerate(value)]
+        return value
+
+    if isinstance(block := layer.values.get("supervisor"), dict):
+        block |= {key: excused(block[key], f"supervisor.{key}") for key in _ONLY_TO_SERVE if key in block}
+    return notes
 
 
 def _usable_layers(mayros: MayrosConfig) -> Iterator[Layer]:

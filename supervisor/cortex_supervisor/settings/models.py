@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     SecretStr,
     StrictBool,
     TypeAdapter,
@@ -128,7 +129,7 @@ class Health(Section):
     failures: Positive = 3
     """Probes in a row that are unanswered or say `unhealthy` before Cortex is replaced."""
     start_timeout_ms: Positive = 60_000
-    """How long a new child may take to pass its first probe."""
+    """How long a new child may take to pass its first probe. It doubles after each start that took too long."""
     lock_wait_ms: Count = 15_000
     """How long to wait at start for another process that holds the lock to release it or bring up its Cortex."""
 
@@ -244,10 +245,18 @@ class RemoteClient(Section):
     """A file that holds the token, instead."""
     read_only: StrictBool = False
     """Anything but a known read gets 403."""
+    _lack: tokens.Lacking | None = PrivateAttr(None)
+
+    @property
+    def lack(self) -> tokens.Lacking | None:
+        """Why it has no token, and so is not admitted."""
+        return self._lack
 
     def with_its_token(self) -> Self:
         token = tokens.resolve(None if self.token is None else self.token.get_secret_value(), self.token_file)
-        return self.model_copy(update={"token": SecretStr(token)})
+        client = self.model_copy(update={"token": SecretStr(token) if isinstance(token, str) else None})
+        client._lack = None if isinstance(token, str) else token
+        return client
 
 
 class Remote(Section):
@@ -265,7 +274,8 @@ class Remote(Section):
     @field_validator("clients")
     @classmethod
     def _can_be_told_apart(cls, clients: tuple[RemoteClient, ...]) -> tuple[RemoteClient, ...]:
-        if any(one.name == other.name or one.token == other.token for one, other in combinations(clients, 2)):
+        pairs = combinations(clients, 2)
+        if any(one.name == other.name or (one.token and one.token == other.token) for one, other in pairs):
             raise ValueError("expected a different name and a different token for each client")
         return clients
 

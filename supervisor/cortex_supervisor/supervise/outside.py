@@ -2,16 +2,25 @@
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
 from cortex_supervisor.cortex.binary import clean_environment
 from cortex_supervisor.ownership.processes import signal_group
+from cortex_supervisor.settings.hosts import is_loopback
+from cortex_supervisor.settings.load import SECRET_NAME, secrets_in
+from cortex_supervisor.settings.models import Settings
+from cortex_supervisor.settings.tokens import SHORTEST
 from cortex_supervisor.upstream.pool import describe
+
+_CORTEX_SECRET = re.compile(rf"AINGLE_.*({SECRET_NAME})", re.IGNORECASE)
 
 
 async def failure_of(call: Awaitable[str | None], seconds: float) -> str | None:
@@ -21,6 +30,10 @@ async def failure_of(call: Awaitable[str | None], seconds: float) -> str | None:
             return await call
     except aiohttp.ClientSSLError:
         return "TLS failed"
+    except aiohttp.ClientHttpProxyError as error:
+        return f"the proxy answered {error.status}"
+    except aiohttp.ClientProxyConnectionError as error:
+        return f"the proxy cannot be reached ({describe(error.os_error)})"
     except aiohttp.ClientConnectorError as error:
         return describe(error.os_error)
     except OSError as error:
@@ -30,7 +43,7 @@ async def failure_of(call: Awaitable[str | None], seconds: float) -> str | None:
 
 
 async def get(url: str) -> str | None:
-    async with aiohttp.ClientSession() as session, session.get(url) as response:
+    async with aiohttp.ClientSession() as session, session.get(url, proxy=proxy_for(url)) as response:
         return _unless_ok(response)
 
 
@@ -39,9 +52,18 @@ async def post(url: str, document: bytes) -> str | None:
     headers = {"Content-Type": "application/json"}
     async with (
         aiohttp.ClientSession() as session,
-        session.post(url, data=document, headers=headers, allow_redirects=False) as response,
+        session.post(url, data=document, headers=headers, allow_redirects=False, proxy=proxy_for(url)) as response,
     ):
         return _unless_ok(response)
+
+
+def proxy_for(url: str) -> str | None:
+    """Not aiohttp's `trust_env`, which would send loopback there too, and add passwords from `.netrc`."""
+    parts = urlsplit(url)
+    host, proxy = parts.hostname or "", getproxies().get(parts.scheme)
+    if not proxy or is_loopback(host) or host in ("0.0.0.0", "::") or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def connect(address: str) -> None:
@@ -50,13 +72,16 @@ async def connect(address: str) -> None:
     transport.close()
 
 
-async def run(command: Sequence[str], given: bytes = b"") -> str | None:
+async def run(
+    command: Sequence[str], settings: Settings, given: bytes = b"", *, may_linger: bool = False
+) -> str | None:
+    """With `may_linger`, what a command leaves in the background when it exits 0 is left to finish."""
     process = await asyncio.create_subprocess_exec(
         *command,
         stdin=subprocess.PIPE if given else subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env=clean_environment(os.environ),
+        env=_environment(settings),
         start_new_session=True,
     )
     try:
@@ -66,9 +91,21 @@ async def run(command: Sequence[str], given: bytes = b"") -> str | None:
             process.stdin.close()
         code = await process.wait()
     finally:
-        signal_group(process.pid, signal.SIGKILL)
+        if not (may_linger and process.returncode == 0):
+            signal_group(process.pid, signal.SIGKILL)
         await process.wait()
     return f"exit code {code}" if code else None
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    """Ours, less Cortex's secrets and every variable that holds a secret of the settings, whatever its name."""
+    secrets = secrets_in(settings)
+
+    def is_secret(value: str) -> bool:
+        return any(each in value if len(each) >= SHORTEST else each == value.strip() for each in secrets)
+
+    inherited = clean_environment(os.environ).items()
+    return {name: value for name, value in inherited if not (_CORTEX_SECRET.match(name) or is_secret(value))}
 
 
 def _unless_ok(response: aiohttp.ClientResponse) -> str | None:
