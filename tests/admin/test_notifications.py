@@ -125,6 +125,7 @@ def test_a_webhook_that_was_down_hears_from_the_next_daemon_and_no_target_hears_
     assert webhook.taken == piped()
 
 
+@pytest.mark.slow
 def test_what_0_2_0_told_is_not_repeated_and_a_new_target_hears_of_it(make_daemon, webhook, inbox):
     command, piped = inbox
     daemon = blocked(make_daemon, {"command": command})

@@ -129,3 +129,11 @@ def test_cortex_gets_the_secrets_and_a_quiet_log_unless_told_otherwise():
     assert binary.environment(Settings(), secrets, {"RUST_LOG": "warn"})["RUST_LOG"] == "warn"
     settings = Settings(supervisor={"env": {"RUST_LOG": "debug"}})
     assert binary.environment(settings, secrets, {"RUST_LOG": "warn"})["RUST_LOG"] == "debug"
+
+
+def test_a_binary_that_is_asked_for_its_version_gets_no_credentials(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAPTOP_TOKEN", "1")
+    monkeypatch.setenv("PLAIN", "2")
+    (program := tmp_path / "program").write_text('#!/bin/sh\necho "${LAPTOP_TOKEN:-0}.${PLAIN:-0}.3"\n')
+    program.chmod(0o755)
+    assert binary.read_version(program) == (0, 2, 3)
