@@ -102,6 +102,7 @@ def test_undoing_a_client_that_did_nothing_changes_nothing(store):
         ("triples", 0, [("bad", None), ("good", 0), ("good", None)], 1),
         ("triples", 0, [("bad", None), ("good", None)], 1),
         ("triples", 0, [("good", None), ("bad", None)], 1),
+        ("triples", 1, [("bad", None), ("restore", 0)], 0),
         ("memories", 3, [("bad", 0), ("bad", 0), ("good", 0)], 2),
         ("memories", 1, [("bad", 0), ("good", None)], 2),
         ("memories", 1, [("bad", None), ("good", None)], 2),

@@ -48,9 +48,8 @@ class Model:
         for name in {name for _, name, _ in self.log}:
             places = [place for place in range(point, len(self.log)) if self.log[place][1] == name]
             by_others = [place for place in places if self.log[place][0] not in (client, undoer, "restore")]
-            if own := [
-                place for place in places if self.log[place][0] == client and place > max(by_others, default=-1)
-            ]:
+            own = [place for place in places if self.log[place][0] == client and place > max(by_others, default=-1)]
+            if own := [place for place in own if self.live(place) != self.live(place + 1)]:
                 wanted = wanted - {name} | self.live(own[0]) & {name}
         self.become(undoer, wanted)
 

@@ -62,6 +62,24 @@ def test_twins_stay_twins_old_ids_work_and_a_repeat_changes_nothing(daemon, rest
     assert api.stored_memories(daemon.http) == []
 
 
+def test_a_memory_comes_back_as_itself_and_not_as_its_twin_or_an_edited_copy(daemon, command, restore):
+    rogue = Client(daemon.http, "rogue")
+    first, edited = (Client(daemon.http, "owner").remember(name) for name in ("same", "old"))
+    then = now()
+    rogue.forget(first)
+    rogue.remember("same")
+    assert changes(restore("--to", then, "--client", "rogue")) == ((0, 1, 0), (0, 1, 0))
+    for memory_id in (first, edited):
+        rogue.forget(memory_id)
+    line = api.memory("new") | {"id": edited}
+    assert (
+        "created_at"
+        in command("import", "-", "--yes", input=json.dumps(line | {"created_at": 1767000000}), exit_code=1).stderr
+    )
+    command("import", "-", "--yes", input=json.dumps(line))
+    assert [json.loads(command("export").stdout)["data"]] == api.stored_memories(daemon.http) == ["new"]
+
+
 def test_undoing_a_client_with_an_unprintable_name_twice_doubles_nothing(daemon, restore):
     name = "my\xa0agent"
     client = Client(daemon.http, name.encode())

@@ -27,7 +27,7 @@ def test_a_clock_time_is_of_today(text, clock):
     assert before <= read.date() <= datetime.now(clock.tzinfo).date()
 
 
-@pytest.mark.parametrize("text", ["10", "1400", "25:00", "14:60", "2:30pm", "14:"])
+@pytest.mark.parametrize("text", ["10", "1400", "25:00", "14:60", "2:30pm", "14:", "9999-12-31T23:59:59-23:00"])
 def test_what_only_looks_like_one_is_refused(text):
     with pytest.raises(click.BadParameter, match="expected a time such as 14:30"):
         TIME(text)

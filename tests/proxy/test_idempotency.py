@@ -4,13 +4,14 @@ import pytest
 
 from cortex_supervisor.cortex.messages import Answer, Key
 from cortex_supervisor.journal import keys
+from cortex_supervisor.upstream.contents import describe_proof
 from tests.journal.test_write_queue import opened
 from tests.support import api
 from tests.support.archive import start
 from tests.support.binaries import real_cortex
 from tests.support.net import wait_until
-from tests.support.outage import bring_back, take_away
-from tests.support.recovery import MEMORY, forget, kill_both, kill_cortex, proof_count, proof_status
+from tests.support.outage import bring_back, take_away, wait_for_queue
+from tests.support.recovery import MEMORY, accepted, forget, kill_both, kill_cortex, proof_count, proof_status
 from tests.support.remote import open_remote
 
 WRITES = [
@@ -100,6 +101,16 @@ def test_after_a_timeout_a_repeat_learns_the_result(make_daemon, strict):
     assert api.stored_memories(daemon.http) == []
 
 
+def test_the_real_cortexs_listing_describes_a_proof_as_its_request_does(make_daemon):
+    daemon = start(make_daemon(real_cortex()))
+    proof = api.proof("\xe9") | {
+        "proof_data": {"b": [1e-7, 1.0, "\n\xe9"], "a": None},
+        "metadata": {"tags": ["t"], "extra": {}},
+    }
+    accepted(daemon.http.post(api.PROOFS, proof))
+    assert [describe_proof(each) for each in daemon.http.get(api.PROOFS).json["proofs"]] == [describe_proof(proof)]
+
+
 @pytest.mark.parametrize("write", WRITES[3:7], ids=lambda write: write[0])
 def test_a_write_that_landed_as_the_daemon_was_killed_is_found(make_daemon, clients, write):
     daemon = start(make_daemon(supervisor={"stop": {"killMs": 1000}}))
@@ -112,6 +123,26 @@ def test_a_write_that_landed_as_the_daemon_was_killed_is_found(make_daemon, clie
     start(daemon)
     assert post(daemon, *write).status < 300
     assert len(api.stored_memories(daemon.http)) + proof_count(daemon.http) == 1
+
+
+@pytest.mark.parametrize(("other", "statuses"), [("of another size", [200, 200]), ("B", [504, 504])])
+def test_a_lost_proof_is_never_taken_for_anothers(make_daemon, other, statuses):
+    daemon = start(make_daemon())
+    lost = {"method": "POST", "path": api.PROOFS, "reset": True, "times": 1}
+    daemon.fault(lost | {"apply": True}, lost)
+    assert [post(daemon, api.PROOFS, api.proof(name), name).status for name in ("A", other)] == [504, 504]
+    assert [post(daemon, api.PROOFS, api.proof(name), name).status for name in (other, "A")] == statuses
+    assert proof_count(daemon.http) == 1 + (statuses[0] == 200)
+
+
+def test_a_write_that_was_rejected_or_dropped_is_not_called_stored(make_daemon):
+    daemon = start(make_daemon())
+    daemon.fault({"path": api.REMEMBER, "reset": True, "times": 1}, {"path": api.REMEMBER, "status": 400, "times": 1})
+    assert post(daemon, *WRITES[3]).status == 504
+    wait_for_queue(daemon, pending=0, rejected=1)
+    assert post(daemon, *WRITES[3]).status == 202
+    daemon.control("POST", "queue/drop", {"all": "rejected"})
+    assert (post(daemon, *WRITES[3]).status, api.stored_memories(daemon.http)) == (201, ["one"])
 
 
 def test_a_write_that_cannot_be_looked_for_is_never_sent_again(make_daemon):

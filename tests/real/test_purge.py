@@ -1,5 +1,6 @@
 """After a purge, nothing that the daemon keeps or serves has what was deleted."""
 
+import json
 import subprocess
 import zipfile
 
@@ -105,9 +106,14 @@ def test_a_kill_at_any_step_loses_nothing_and_the_next_daemon_finishes(daemon, s
 
 def test_with_no_cortex_it_says_what_is_left_and_finishes_when_cortex_is_back(daemon):
     store_and_delete(daemon)
+    precious = Client(daemon.http, "agent").create("precious")
     take_away(daemon)
     refused = daemon.run("history", "purge", "--yes")
     assert (refused.returncode, "Cortex's own files are as they were" in refused.stderr) == (1, True)
+    Client(daemon.http, "rogue").delete(precious)
     daemon.install(real_cortex())
     daemon.wait_for(lambda _: any("rebuilt" in each for each in daemon.incidents("purge")), timeout=90)
     assert traces(daemon) == []
+    last = json.loads(succeed(daemon, "history", "--json").splitlines()[0])["change"]
+    succeed(daemon, "restore", "--before", str(last), "--yes")
+    assert api.stored_triples(daemon.http) == ["precious"]

@@ -36,6 +36,10 @@ async def _catch_up(supervisor: Supervisor, _: Arguments, *, whole: bool = False
     return {"nextPlan": supervisor.restorer.next_number}
 
 
+async def _purge(supervisor: Supervisor, arguments: Arguments) -> Result:
+    return await supervisor.purge.begin(min(int(number(arguments, "upTo", 2**53)), supervisor.journal.feed.last))
+
+
 async def _restore(supervisor: Supervisor, arguments: Arguments) -> Result:
     folder = arguments.get("plan")
     if not isinstance(folder, str) or not re.fullmatch(r"\w{1,100}", folder):
@@ -52,7 +56,7 @@ OPERATIONS = {
     "POST queue/drop": Operation(lambda supervisor, given: supervisor.review.change("drop", given)),
     "POST archive/catch-up": Operation(_catch_up),
     "POST archive/complete": Operation(lambda *given: _catch_up(*given, whole=True), needs_cortex=True),
-    "POST archive/purge": Operation(lambda supervisor, _: supervisor.purge.begin(), needs_cortex=True),
+    "POST archive/purge": Operation(_purge, needs_cortex=True),
     "POST restore": Operation(_restore, needs_cortex=True),
     "GET restore/progress": Operation(lambda supervisor, _: supervisor.restorer.progress()),
 }

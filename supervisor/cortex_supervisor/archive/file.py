@@ -181,27 +181,24 @@ class ArchiveFile:
             self.connection.execute(sql, [listing(entry for entry, _ in old)])
         return len(old) == _EXPIRED_AT_ONCE
 
-    def erase_deleted(self, unsaved: Unsaved, asked_at: int) -> tuple[int, int]:
-        """Says how many deleted entries it has erased, and how many more wait for Cortex to save a write.
+    def erase_deleted(self, up_to: int, unsaved: Unsaved) -> tuple[int, int]:
+        """Says how many deletes up to that number it has erased, and how many more wait for Cortex to save a write.
 
-        Only deletes before the sequence number `asked_at` count as waiting, since clients go on. The ids stay until
-        they expire: without them, what Cortex brings back after a crash would pass for new.
+        The ids stay until they expire. Without them, what Cortex brings back after a crash would pass for new.
         """
         run, waits = self.connection.execute, f"entry IN (SELECT entry FROM changes WHERE {_IS_UNSAVED})"
-        deletes = (
-            "FROM changes JOIN entries ON n = entry WHERE (repeats OR NOT stores) AND NOT stores AND content NOT NULL"
-        )
-        arguments = asked_at, *_arguments(unsaved)
-        erased, waiting = run(
-            f"SELECT total(NOT {waits}), total({waits} AND write < ?1) {deletes} AND NOT repeats", arguments
-        ).fetchone()
+        deletes = "FROM changes JOIN entries ON n = entry WHERE number <= ?1 AND NOT stores AND content NOT NULL"
+        arguments = up_to, *_arguments(unsaved)
+        counts = run(f"SELECT total(NOT {waits}), total({waits} AND NOT live) {deletes} AND NOT repeats", arguments)
+        erased, waiting = map(int, counts.fetchone())
         last = self._pairs(f"SELECT entry, max(number) {deletes} AND NOT {waits} GROUP BY entry", *arguments)
         self._forget(last)
-        emptied = f"n IN {ANY_OF} AND NOT live", [listing(entry for entry, _ in last)]
-        run(f"UPDATE entries SET subject = NULL, predicate = NULL, content = NULL WHERE {emptied[0]}", emptied[1])
+        touched = [listing(entry for entry, _ in last)]
+        emptied = f"n IN {ANY_OF} AND NOT EXISTS (SELECT 1 FROM changes WHERE entry = n AND stores)"
+        run(f"UPDATE entries SET subject = NULL, predicate = NULL, content = NULL WHERE {emptied}", touched)
         marks = "SELECT number, n, 0, 1, at, NULL, NULL FROM history_begins, entries"
-        run(f"INSERT INTO changes {marks} WHERE {emptied[0]}", emptied[1])
-        return int(erased), int(waiting)
+        run(f"INSERT OR IGNORE INTO changes {marks} WHERE {emptied}", touched)
+        return erased, waiting
 
     def _forget(self, changes: Sequence[tuple[int, int]]) -> None:
         """Each is an entry and a number. A delete takes all the entry's earlier changes with it."""

@@ -1,7 +1,7 @@
 """What a restore must add and delete. No I/O.
 
 Each function decides for one key: one triple, or all the memories or proofs that say the same. Such twins are
-interchangeable, so what counts is how many there are.
+told apart by their ids.
 """
 
 import math
@@ -58,9 +58,9 @@ def undoer_of(client: str) -> str:
 
 
 def between(held: Sequence[Stored], wanted: Sequence[Stored]) -> Difference:
-    same = {entry.id for entry in held} & {entry.id for entry in wanted}
-    extra, missing = ([entry for entry in side if entry.id not in same] for side in (held, wanted))
-    return Difference(missing[len(extra) :], extra[len(missing) :])
+    held_ids, wanted_ids = ({each for entry in side for each in entry.ids} for side in (held, wanted))
+    missing = [entry for entry in wanted if held_ids.isdisjoint(entry.ids)]
+    return Difference(missing, [entry for entry in held if wanted_ids.isdisjoint(entry.ids)])
 
 
 def was_live(life: Life, cut: Cut) -> bool:
@@ -94,11 +94,13 @@ def undoing(lives: Sequence[Life], cut: Cut, client: str) -> Difference:
 
 
 def _without(changes: Sequence[Logged], cut: Cut, client: str, restores: set[str]) -> bool:
-    """Whether it was live before the client's last unbroken run of changes. Earlier restores do not break a run."""
+    """Whether it was live before the client's last unbroken run of changes. Earlier restores do not break a run,
+    and a repeat, which changed nothing, does not begin one.
+    """
     first = len(changes)
     for place, change in reversed(list(enumerate(changes))):
         if not cut.is_before(change) or change.client not in (client, *restores):
             break
-        if change.client == client:
+        if change.client == client and change.stores != (place > 0 and changes[place - 1].stores):
             first = place
     return first > 0 and bool(changes[first - 1].stores)

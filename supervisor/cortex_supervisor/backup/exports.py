@@ -11,7 +11,7 @@ from typing import Any
 from cortex_supervisor.archive.changes import Change, of_memory, of_proof, of_triple
 from cortex_supervisor.backup.json_items import BadInput, Item
 from cortex_supervisor.backup.records import Keyed
-from cortex_supervisor.backup.stored import JSON, Stored, key_of
+from cortex_supervisor.backup.stored import JSON, Stored
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.bodies import shapes
 from cortex_supervisor.cortex.bodies.hazards import find_hazard
@@ -80,7 +80,7 @@ def _rows(items: Iterable[Item]) -> Iterator[tuple[object, ...]]:
             raise BadInput(f"{item.where}: {error}") from None
         except RecursionError:
             raise BadInput(f"{item.where}: it {shapes.TOO_DEEP}") from None
-        yield key_of(entry.store, entry.id, entry.subject, entry.content), *entry
+        yield entry.key, *entry
 
 
 def _checked(value: object) -> Stored:
@@ -95,14 +95,14 @@ def _checked(value: object) -> Stored:
     name, fitting = ("id", entry_id) if store == Store.TRIPLES else ("checksum", _checksum(entry))
     if isinstance(given := value.get(name), str) and _DIGEST.fullmatch(given) and given != fitting:
         raise ValueError(
-            f"it no longer fits its {name}. A tool may have changed a number, as jq 1.6 does with long ones and with "
-            f'1.0. If you meant to change it, remove its "id"{" and checksum" * (name != "id")}'
+            f"it no longer fits its {name}. A tool may have changed its text, or a number as jq 1.6 does with "
+            f'long ones and with 1.0. If you meant to change it, remove its "id"{" and checksum" * (name != "id")}'
         )
     return entry
 
 
 def _checksum(entry: Stored) -> str:
-    return key_of(entry.store, entry.id, entry.subject, entry.content)[:16]
+    return entry.key[:16]
 
 
 def _date(value: dict[str, Any]) -> float:
@@ -110,7 +110,9 @@ def _date(value: dict[str, Any]) -> float:
     if not (given := value.get("created_at")):
         return 0.0
     try:
-        at = int(given) / 1e6 if str(given).isdigit() else datetime.fromisoformat(given).timestamp()
+        at = (
+            int(given) / 1e6 if re.fullmatch(r"[0-9]{15,17}", str(given)) else datetime.fromisoformat(given).timestamp()
+        )
     except (TypeError, ValueError, OverflowError):
         raise ValueError("created_at must be a time such as 2026-05-01T14:30:00Z") from None
     return max(0.0, at)

@@ -97,9 +97,10 @@ def towards(wanted: Keyed, archive: Records) -> Iterator[Difference]:
 
 
 def adding(wanted: Keyed, archive: Records) -> Iterator[Difference]:
-    """An id that names a live entry is that entry, even if a listing has left out its embedding."""
-    for add, _ in towards(wanted, archive):
-        yield Difference([entry for entry in add if entry.store == Store.TRIPLES or not archive.is_taken(entry.id)])
+    """A live entry stands for a wanted one that says the same, and for one with its id, as a listing shows it."""
+    for add, twins in towards(wanted, archive):
+        missing = [entry for entry in add if entry.store == Store.TRIPLES or not archive.is_taken(entry.id)]
+        yield Difference(missing[len(twins) :])
 
 
 def write(
@@ -169,6 +170,8 @@ def _changes(
                 continue
             summary.add.take(entry)
             summary.protected += entry.is_protected(protected)
-            ids = [each for each in entry.ids if entry.store == Store.TRIPLES or not archive.is_taken(each)] or [""]
+            ids = [each for each in entry.ids if entry.store == Store.TRIPLES or not archive.is_taken(each, entry)] or [
+                ""
+            ]
             target = _CREATES.get(entry.kind, _PATHS[entry.store])
             yield entry.store, "POST", target, body, ids[0], entry.created_at, ",".join(ids[1:])

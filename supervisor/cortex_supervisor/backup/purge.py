@@ -60,12 +60,16 @@ class Purge:
         self._incidents = incidents
         self._alone = asyncio.Lock()
 
-    async def begin(self) -> dict[str, Any]:
-        """`unfinished` says why something is left that should have gone, and `left` lists what is not ours to erase."""
+    async def begin(self, up_to: int = 0) -> dict[str, Any]:
+        """Erases the deletes up to that change, which are those that the owner was shown. Later ones can be undone.
+
+        `unfinished` says why the rest must wait, and `kept` why a store was left as it is.
+        """
         async with self._alone:
             with self._restorer.kept_out():
                 await self._upkeep.catch_up(whole=False)
-                await self._archive.note(purge=self._archive.facts.get("purge") or {"old": []})
+                purge = self._archive.facts.get("purge") or {"old": [], "upTo": 0}
+                await self._archive.note(purge=purge | {"upTo": max(up_to, purge["upTo"])})
                 return await self._carry_out()
 
     async def run(self) -> None:
@@ -83,13 +87,13 @@ class Purge:
 
     async def _carry_out(self) -> dict[str, Any]:
         archive, journal, kept, unfinished = self._archive, self._journal, list[str](), None
-        first_new = journal.file.next_seq
+        up_to = archive.facts["purge"]["upTo"]
         try:
             stores, kept = await self._stores_to_rebuild()
         except (SupervisorError, Failure) as error:
             stores, unfinished = None, str(error)
         unsaved = journal.unsaved()
-        erased, waiting = await archive.take_in(lambda file, _: file.erase_deleted(unsaved, first_new))
+        erased, waiting = await archive.take_in(lambda file, _: file.erase_deleted(up_to, unsaved))
         if stores is not None:
             try:
                 await self._restart(lambda: self._set_aside(stores))
@@ -135,7 +139,7 @@ class Purge:
         if archive.has_unknown_effect or not self._upkeep.is_filled or not (purge := archive.facts.get("purge")):
             raise SupervisorError("Cortex has changed in a way that the archive has yet to take in")
         folder = self._layout.set_aside / f"purge.{archive.feed.last}"
-        await archive.note(purge={"old": [*purge["old"], folder.name]})
+        await archive.note(purge=purge | {"old": [*purge["old"], folder.name]})
         folder.mkdir(parents=True, exist_ok=True)
         for store in stores:
             await in_thread(set_aside, store, folder)

@@ -91,11 +91,13 @@ class Records:
     def present(self) -> Iterator[Stored]:
         return map(Stored._make, self._connection.execute(f"SELECT {_ENTRY} FROM entries AS e WHERE live ORDER BY n"))
 
-    def is_taken(self, entry_id: str) -> bool:
-        """Whether this id, as its latest or an earlier one, names a live memory or proof."""
-        sql = """SELECT 1 FROM entries WHERE store IN ('memories', 'proofs') AND live
-            AND id = coalesce((SELECT latest FROM earlier_ids WHERE id = ?1), ?1)"""
-        return self._connection.execute(sql, [entry_id]).fetchone() is not None
+    def is_taken(self, entry_id: str, by_other_than: Stored | None = None) -> bool:
+        """Whether this id, as its latest or an earlier one, names a live memory or proof, or one unlike this."""
+        sql = """SELECT live, key_of(store, id, subject, content) FROM entries WHERE store IN ('memories', 'proofs')
+            AND id = coalesce((SELECT latest FROM earlier_ids WHERE id = ?1), ?1) AND content NOT NULL"""
+        for live, key in self._connection.execute(sql, [entry_id]):
+            return bool(live or (by_other_than and key != by_other_than.key))
+        return False
 
     def as_of(self, cut: Cut | None = None) -> Keyed:
         if cut:

@@ -38,6 +38,10 @@ class Stored(NamedTuple):
         return [each for each in (self.id, *self.earlier_ids.split(",")) if each]
 
     @property
+    def key(self) -> str:
+        return key_of(self.store, self.id, self.subject, self.content)
+
+    @property
     def kind(self) -> str:
         if self.store == Store.PROOFS:
             return "checkpoint" if self.subject == CHECKPOINT else "proof"

@@ -49,6 +49,7 @@ class _Time(click.ParamType[float]):
             else:
                 given = datetime.fromisoformat(text)
             first, second = sorted(given.replace(fold=fold).timestamp() for fold in (0, 1))
+            local_time(second)
         except (ValueError, OverflowError):
             self.fail(f"expected {TIME_FORMS}", param, ctx)
         if first != second:
@@ -93,9 +94,9 @@ class Owner:
         with Progress("Bringing the archive up to date"):
             return perform(self._config, "POST archive/complete" if whole else "POST archive/catch-up")
 
-    def purge(self) -> Any:
+    def purge(self, up_to: int) -> Any:
         with Progress("Erasing, and rebuilding Cortex's stores"):
-            return perform(self._config, "POST archive/purge")
+            return perform(self._config, "POST archive/purge", {"upTo": up_to})
 
     def carry_out(self, plan: Path, on_progress: Callable[[int], None]) -> Any:
         try:

@@ -131,7 +131,7 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
     owner = Owner(config)
     owner.catch_up(whole=False)
     with reading(owner.layout.archive) as records:
-        counts = records.count_deleted()
+        counts, shown = records.count_deleted(), records.last_change
     left = _copies_left(owner)
     lines = [f"Deleted, and still in the history: {in_words(counts)}.", _WHAT_A_PURGE_DOES]
     lines += ["It leaves these copies, which are yours to remove:", *(f"  {each}" for each in left)]
@@ -141,7 +141,7 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
     say("\n".join(lines), err=as_json)
     if not yes:
         archive.confirm("Erase it for good?")
-    outcome = owner.purge()
+    outcome = owner.purge(shown)
     if as_json:
         print_json({"dryRun": False, "erase": counts, "left": left, **outcome})
     if problems := list(_not_erased(outcome)):

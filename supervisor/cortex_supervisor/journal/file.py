@@ -62,6 +62,7 @@ FORMATS = (
         digest TEXT NOT NULL UNIQUE, fingerprint TEXT NOT NULL, at REAL NOT NULL, seq INTEGER, id TEXT NOT NULL,
         status INTEGER, fallback TEXT, body TEXT
     );
+    CREATE INDEX keys_by_seq ON keys (seq);
     UPDATE counters SET name = 'applied' WHERE name = 'batch';
     INSERT INTO counters SELECT 'unsaved_' || store, count(*) FROM writes WHERE state = 'delivered' GROUP BY store;
     """,
@@ -137,6 +138,7 @@ class JournalFile(Commits):
 
     def renumber(self, seq: int, new_seq: int) -> None:
         self._note("UPDATE writes SET seq = ?, state = 'pending', error = NULL WHERE seq = ?", [new_seq, seq])
+        self._note("UPDATE keys SET seq = ? WHERE seq = ?", [new_seq, seq])
 
     def remove(self, seqs: Collection[int]) -> None:
         self._note(f"DELETE FROM writes WHERE seq IN {ANY_OF}", [listing(seqs)])
@@ -196,9 +198,18 @@ class JournalFile(Commits):
         sql = "SELECT fingerprint, at, seq, id, status, fallback, body FROM keys WHERE digest = ? AND at > ?"
         return await self._in_thread(lambda: self._connection.execute(sql, [digest, since]).fetchone())
 
-    def begin_key(self, key: Key) -> None:
+    def begin_key(self, key: Key, likeness: str = "") -> None:
         """With no write, or with none any more."""
-        self._note(*_begin_key(key, time.time(), None, ""))
+        self._note(*_begin_key(key, time.time(), None, likeness))
+
+    async def has_rival(self, key: Key, likeness: str) -> bool:
+        """Whether another request that looks the same in a listing has had no result either."""
+        sql = "SELECT 1 FROM keys WHERE id = ? AND status IS NULL AND fingerprint != ?"
+        return bool(await self._in_thread(lambda: self._column(sql, likeness, key.fingerprint)))
+
+    def drop_keys_of(self, seqs: Iterable[int]) -> None:
+        """Unless their clients have had an answer."""
+        self._note(f"DELETE FROM keys WHERE seq IN {ANY_OF} AND status IS NULL", [listing(seqs)])
 
     def finish_key(self, key: Key, status: int, fallback: str | None, body: str | None) -> None:
         sql = """INSERT INTO keys VALUES (?1, ?2, ?3, NULL, '', ?4, ?5, ?6)

@@ -22,7 +22,7 @@ class Use(NamedTuple):
     seq: int | None
     """Of its write, if the journal has taken that on."""
     id: str
-    """Of the memory that it makes."""
+    """Of the memory that it makes. For proofs, see `LostProofs.likeness`."""
     status: int | None
     """None until it has had an answer that is final."""
     fallback: str | None

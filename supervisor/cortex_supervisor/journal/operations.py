@@ -12,6 +12,7 @@ from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.file import JournalFile
 from cortex_supervisor.journal.keys import Keys
+from cortex_supervisor.journal.lost_proofs import LostProofs
 from cortex_supervisor.journal.memory_queue import MemoryQueue
 from cortex_supervisor.journal.proof_queue import ProofQueue
 from cortex_supervisor.journal.queue import WriteQueue
@@ -123,11 +124,10 @@ class ProofOperation(Operation):
         self._sent = self._proofs.with_latest_ids(self.route, self.request)
         if (key := self.request.key) is None or self.route.repeatable:
             return await self._proofs.ask(self.route, self._sent, sender)
-        if key.tried_at and (
-            landed := await self._proofs.find_landed(self.route, self._sent, key.tried_at, sender.pool)
-        ):
+        lost = LostProofs(self.route, self._sent, self._proofs, sender.pool)
+        if landed := await lost.find(key):
             return landed
-        self._proofs.file.begin_key(key)
+        self._proofs.file.begin_key(key._replace(tried_at=None), lost.likeness)
         await self._proofs.file.settle()
         return await sender.send(self._sent, partial(self._runs_late, key, sender.pool))
 

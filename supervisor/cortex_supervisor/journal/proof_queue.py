@@ -7,7 +7,6 @@ Cortex's answer.
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from datetime import UTC, datetime
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.messages import Answer, Request
@@ -19,8 +18,8 @@ from cortex_supervisor.journal.entry_queue import EntryQueue
 from cortex_supervisor.journal.states import WriteEvent
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.policy.delivery import Record
-from cortex_supervisor.upstream.connection import Cut, Failure, Unsent
-from cortex_supervisor.upstream.contents import checkpoint_labels, describe_proof, list_proofs
+from cortex_supervisor.upstream.connection import Unsent
+from cortex_supervisor.upstream.contents import list_proofs
 from cortex_supervisor.upstream.pool import Pool, Sender
 
 _UUID = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -65,39 +64,6 @@ class ProofQueue(EntryQueue):
             raise Unsent("it does not find a proof that it should hold")
         return answer
 
-    async def find_landed(self, route: Route, request: Request, since: float, pool: Pool) -> Answer | None:
-        """The answer to an earlier attempt, if Cortex has proofs like its own that no client has been told of."""
-        try:
-            wanted = _described(route, request)
-            recent = [each for each in (await list_proofs(pool))[0] if since - 1 <= each.created_at <= since + 90]
-            claimed = await self.claimed_among([each.id for each in recent])
-            labels = await checkpoint_labels(pool) if route.kind is Kind.CHECKPOINT else {}
-        except bodies.InvalidBody:
-            return None
-        except Failure as failure:
-            raise Unsent(f"cannot list the proofs: {failure}") from failure
-        free = {
-            each.id: _label(labels[each.id]) if each.id in labels else each.described
-            for each in recent
-            if each.id not in claimed
-        }
-        found = []
-        for described in wanted:
-            if match := next((each for each in free if free[each] == described and each not in found), None):
-                found.append(match)
-        if not found:
-            return None
-        if len(found) < len(wanted):
-            raise Cut("only some of its proofs had landed")
-        now = datetime.now(UTC).isoformat()
-        if route.kind is Kind.PROOF_BATCH:
-            return Answer.of(
-                200, {"successful_count": len(found), "failed_count": 0, "successful": found, "failed": []}
-            )
-        if route.kind is Kind.CHECKPOINT:
-            return Answer.of(201, {"checkpointId": found[0]})
-        return Answer.of(200, {"proof_id": found[0], "submitted_at": now})
-
     def record(self, route: Route, request: Request, answer: Answer, pool: Pool) -> None:
         """Notes what Cortex took."""
         is_delete = route.kind is Kind.DELETE_PROOF
@@ -112,20 +78,6 @@ class ProofQueue(EntryQueue):
         """No client's proof is written while a resend is in doubt."""
         proofs = (await list_proofs(pool))[0] if in_doubt else []
         return {write: each.id for write in in_doubt[:1] for each in proofs if each.created_at >= (write.sent_at or 0)}
-
-
-def _described(route: Route, request: Request) -> list[str]:
-    """What a listing would show of each proof of this request."""
-    if route.kind is Kind.CHECKPOINT:
-        given = bodies.parse_json(request.content_type, request.body)
-        return [_label(given.get("label") if isinstance(given, dict) else None)]
-    body = request.body if route.kind is Kind.PROOF_BATCH else b'{"proofs":[%b]}' % request.body
-    return [describe_proof(each) for each in bodies.read(bodies.PROOFS, request.content_type, body)["proofs"]]
-
-
-def _label(label: object) -> str:
-    """Cortex makes one up where none is given."""
-    return "checkpoint" if label is None or str(label).startswith("checkpoint-") else f"checkpoint {label}"
 
 
 def _submitted(route: Route, request: Request, answer: Answer) -> Iterator[tuple[Request, str]]:

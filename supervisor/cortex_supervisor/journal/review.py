@@ -102,4 +102,5 @@ class Review:
             queue.drop([seq for seq in seqs if queue.ledger[seq] is not WriteState.GONE])
             queue.wake()
         if seqs:
+            self._file.drop_keys_of(seqs)
             self._incidents.record("queue", f"Dropped {counted(len(seqs), 'write')} on request.")

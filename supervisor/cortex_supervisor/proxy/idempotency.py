@@ -13,6 +13,7 @@ from cortex_supervisor.cortex.routes import Kind, Route, Store, lookup
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.journal.keys import Use
+from cortex_supervisor.journal.states import IN_QUEUE, WriteState
 from cortex_supervisor.waiting import Watch, parsing
 
 KEY_HEADER = "Idempotency-Key"
@@ -92,7 +93,8 @@ class Idempotency:
         return answer
 
     def _is_queued(self, first: Use) -> bool:
-        return any(queue.is_queued(first.seq or 0) for queue in self._journal.queues)
+        """One that Cortex has rejected counts too, as it does for any client that was told 202."""
+        return any(queue.ledger[first.seq or 0] in (*IN_QUEUE, WriteState.REJECTED) for queue in self._journal.queues)
 
 
 def _key(given: Sequence[str], scope: str, request: Request) -> Key:

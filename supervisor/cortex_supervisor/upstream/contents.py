@@ -8,6 +8,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from cortex_supervisor.cortex.memories import Entry, snapshot_entry
+from cortex_supervisor.cortex.numbers import as_cortex_prints
+from cortex_supervisor.cortex.requests import exact_json
 from cortex_supervisor.cortex.routes import PROOF_TYPES
 from cortex_supervisor.upstream.connection import Cut
 from cortex_supervisor.upstream.graph_requests import PATIENCE, count_triples
@@ -93,10 +95,15 @@ async def _list_proofs(pool: Pool, filters: str) -> list[ListedProof]:
 
 def describe_proof(proof: Mapping[str, Any]) -> str:
     """All that a request and a listing both say of it."""
-    metadata = proof.get("metadata") if isinstance(proof.get("metadata"), dict) else {}
-    return json.dumps(
-        [proof.get("proof_type"), {name: part for name, part in (metadata or {}).items() if part}], sort_keys=True
+    metadata = (
+        {name: part for name, part in given.items() if part} if isinstance(given := proof.get("metadata"), dict) else {}
     )
+    size = (
+        len(exact_json(proof["proof_data"], as_cortex_prints).encode())
+        if "proof_data" in proof
+        else proof.get("size_bytes")
+    )
+    return json.dumps([proof.get("proof_type"), metadata, size], sort_keys=True)
 
 
 async def has_proof(pool: Pool, proof_id: str) -> bool:
