@@ -12,14 +12,17 @@ COPY systemd systemd
 RUN python -m venv /opt/supervisor && /opt/supervisor/bin/pip install --no-cache-dir .
 
 FROM python:3.11-slim-bookworm
-RUN useradd --uid 10001 --create-home cortex && install -d -o cortex -g cortex /data
+RUN useradd --uid 10001 --create-home cortex && install -d -o cortex -g cortex /data /state
 COPY --from=cortex /opt/cortex/bin/aingle-cortex /usr/local/bin/
 COPY --from=supervisor /opt/supervisor /opt/supervisor
 ENV PATH=/opt/supervisor/bin:$PATH
 ENV CORTEX_SUPERVISOR_CORTEX__HOST=0.0.0.0
 ENV CORTEX_SUPERVISOR_CORTEX__DATA_DIR=/data
+# The backups, and the record by which a lost /data is noticed.
+ENV XDG_STATE_HOME=/state
 USER cortex
 VOLUME /data
+VOLUME /state
 EXPOSE 19090 19094
 HEALTHCHECK --interval=10s --timeout=10s --start-period=30s --retries=3 \
     CMD ["cortex-supervisor", "healthcheck", "--expected-status", "healthy,degraded"]

@@ -19,6 +19,7 @@ services:
       - 127.0.0.1:19094:19094
     volumes:
       - data:/data
+      - state:/state
     init: true
     restart: unless-stopped
     # Longer than stop.drainMs, two flushes and stop.killMs together. Docker's default of 10 s is not.
@@ -50,3 +51,4 @@ secrets:
 
 volumes:
   data:
+  state:

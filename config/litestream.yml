@@ -1,4 +1,5 @@
-# Copies the archive to S3, or to anything that speaks it, as it changes. For Litestream 0.5; see docs/backup.md.
+# Copies the archive to S3, or to anything that speaks it, as it changes. See docs/backup.md.
+# It needs Litestream 0.5.17 or later, and a Python with SQLite 3.51.3 or later, 3.50.7 or 3.44.6.
 # Litestream fills in the variables, and reads its keys from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
 
 dbs:

@@ -1,4 +1,5 @@
 import itertools
+import os
 import signal
 import subprocess
 
@@ -13,6 +14,8 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 # A shell tells what it runs in the background to ignore Ctrl-C, and the commands that we test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Backups then follow HOME, which each test moves.
+os.environ.pop("XDG_STATE_HOME", None)
 
 
 @pytest.fixture

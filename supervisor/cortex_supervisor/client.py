@@ -78,6 +78,7 @@ class BackupStatus(TypedDict):
     folder: str
     lastAt: float | None
     error: str | None
+    sharesDisk: bool
 
 
 class CheckStatus(TypedDict):

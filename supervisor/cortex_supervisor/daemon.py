@@ -163,6 +163,7 @@ class Daemon:
             tasks.create_task(self._supervisor.restorer.run())
             tasks.create_task(self._supervisor.purge.run())
             tasks.create_task(self._supervisor.backups.run())
+            tasks.create_task(self._supervisor.witness.run())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())
             opening = tasks.create_task(self._supervisor.ownership.listen())
@@ -199,6 +200,7 @@ class Daemon:
         await supervising
         await server.close(timeout=2.0)
         await monitoring
+        await self._supervisor.witness.look()
         log.info("stopped", pending=self._supervisor.journal.pending)
         if self.successor:
             self._notifier.handing_over()

@@ -131,7 +131,7 @@ class History:
         self.points, self.last_undo = [], None
 
     def move(self):
-        self.command("backup", backup := self.daemon.home / "backup.gz")
+        self.command("backup", backup := self.daemon.home / "backup.gz", "--force")
         self.start()
         self.command("restore", backup, "--yes")
         live, self.model = self.model.live(), Model()

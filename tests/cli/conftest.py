@@ -16,7 +16,7 @@ from tests.cli.scripted import ScriptedDaemon
 def own_home(tmp_path, monkeypatch):
     """No test sees the settings or the systemd units of whoever runs it."""
     for name in list(os.environ):
-        if name.startswith(("CORTEX_SUPERVISOR_", "MAYROS_", "XDG_CONFIG_HOME", "NO_COLOR")):
+        if name.startswith(("CORTEX_SUPERVISOR_", "MAYROS_", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "NO_COLOR")):
             monkeypatch.delenv(name)
     folder = tmp_path / "own-home"
     folder.mkdir()

@@ -47,6 +47,7 @@ def test_every_command_runs(make_daemon):
         "queue drop": ["--rejected"],
         "history": [],
         "backup": ["backup.gz"],
+        "accept-loss": [],
         "export": ["export.jsonl"],
         "restore": ["--to", then, "--yes"],
         "import": ["export.jsonl", "--yes"],

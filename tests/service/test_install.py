@@ -241,7 +241,8 @@ def test_the_system_unit_may_write_only_its_own_folders(home):
     (home / "graph").mkdir()
     install("--run-as", ME, "--config", settings(home / "settings.json5", dataDir="graph"))
     inside = [each for each in values(system_unit(), "ReadWritePaths") if str(home) in each]
-    assert inside == [f"-{home}/.mayros", f"-{home}/graph"]
+    assert inside == [f"-{home}/.local/state/cortex-supervisor", f"-{home}/.mayros", f"-{home}/graph"]
+    assert (home / ".local/state/cortex-supervisor").stat().st_mode & 0o777 == 0o700
     assert system_unit().stat().st_mode & 0o777 == 0o644
 
 
@@ -302,6 +303,12 @@ def test_a_variable_in_the_data_folders_variable_is_expanded_for_the_unit(home, 
     install("--user")
     assert values(user_unit(), "X-DataDir") == [f"{home}/graph"]
     assert f"CORTEX_SUPERVISOR_CORTEX__DATA_DIR={home}/graph" in values(user_unit(), "Environment")
+
+
+def test_a_unit_keeps_to_the_state_folder_that_commands_use(home, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    install("--user")
+    assert f"XDG_STATE_HOME={home}/state" in values(user_unit(), "Environment")
 
 
 def test_the_system_unit_may_write_scheduled_backups(home, tmp_path):

@@ -71,7 +71,7 @@ def test_with_its_installation_removed_it_does_all_that_it_did_before(make_daemo
     (mayros / ".env").write_text("TOKEN=from-a-file\n")
     block = "{cortex: {authToken: '${TOKEN}'}}"
     (mayros / "mayros.json").write_text(f"{{plugins: {{entries: {{'memory-semantic': {{config: {block}}}}}}}}}")
-    daemon.configure(supervisor={"backup": {"folder": str(tmp_path / "backups")}})
+    daemon.configure(supervisor={"backup": {"folder": str(tmp_path / "backups"), "intervalMs": 1000}})
     assert "cortex.authToken" in daemon.control("POST", "reload").json["changed"]
     wait_until(lambda: daemon.status()["backup"]["lastAt"], timeout=60, what="a backup")
     broken = standin.install(tmp_path / "broken", version="1.0.0", env={"STANDIN_EXIT_AT_START": "101"})

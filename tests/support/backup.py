@@ -6,10 +6,13 @@ import pty
 import subprocess
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
+from cortex_supervisor.backup.series import Series
 from tests.support import api
 from tests.support.archive import WELL_FORMED
 from tests.support.daemon import COMMAND
+from tests.support.net import wait_until
 from tests.support.recovery import MEMORY, accepted
 
 ODD_NAMES = [
@@ -86,6 +89,21 @@ def contents(http):
         "proofs": listed(get(f"{api.PROOFS}?limit=1000")["proofs"], "proof_type"),
         "checkpoints": listed(get(f"{MEMORY}/checkpoints"), "label"),
     }
+
+
+def default_folder(daemon):
+    return daemon.home / ".local" / "state" / "cortex-supervisor" / "backups"
+
+
+def wait_for_a_backup_of(daemon, entries):
+    """Returns the newest scheduled one, once that holds so many."""
+
+    def newest():
+        series = Series(daemon.layout)
+        files = series.files(Path(daemon.status()["backup"]["folder"]))
+        return files and series.noted(files[-1]).get("entries") == entries and files[-1]
+
+    return wait_until(newest, timeout=60, what=f"a backup of {entries}")
 
 
 def now():

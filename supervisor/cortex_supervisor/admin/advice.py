@@ -26,6 +26,10 @@ _MORE_ROOM = (
 )
 ADVICE = {
     "data_displaced": ("Put the data folder back", "Or run `cortex-supervisor stop`, and start the daemon again."),
+    "data_missing": (
+        "Restore the data, or accept its loss",
+        "Put the folder back, or run `cortex-supervisor restore FILE` or `cortex-supervisor accept-loss`.",
+    ),
     "journal_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
     "cortex_failed": (
         "Mend Cortex, then restart it",
@@ -60,6 +64,7 @@ ADVICE = {
 
 _RISKS = {
     "data_displaced": Reply("bad", "Yes", "The daemon's files have been moved or deleted, and new writes are refused."),
+    "data_missing": Reply("bad", "Yes, it is missing", "The data folder no longer holds what it did."),
     "journal_damaged": Reply(
         "bad", "Some may be lost", "A damaged journal may have held writes that the archive lacks."
     ),
@@ -160,6 +165,8 @@ def _cause(status: Document) -> Reply:
     if "breaker_open" in codes:
         tripped = [feature for feature, state in status["breakers"].items() if state != "closed"]
         return Reply("warn", "In part", f"Cortex keeps failing these requests: {', '.join(tripped)}.")
+    if "data_missing" in codes:
+        return Reply("bad", "Yes", "Cortex answers, but without the data that it had.")
     if "archive_repairing" in codes:
         return Reply("warn", "Yes, for now", "Cortex lost data, which is being put back from the archive.")
     if "cortex_degraded" in codes:

@@ -33,7 +33,9 @@ async def _update(supervisor: Supervisor, arguments: Arguments) -> Result:
 
 async def _catch_up(supervisor: Supervisor, _: Arguments, *, whole: bool = False) -> Result:
     await supervisor.upkeep.catch_up(whole=whole)
-    return {"nextPlan": supervisor.restorer.next_number}
+    if whole:
+        await supervisor.witness.look()
+    return {"nextPlan": supervisor.restorer.next_number, "loss": supervisor.witness.loss}
 
 
 async def _restore(supervisor: Supervisor, arguments: Arguments) -> Result:
@@ -53,6 +55,7 @@ OPERATIONS = {
     "POST archive/catch-up": Operation(_catch_up),
     "POST archive/complete": Operation(lambda *given: _catch_up(*given, whole=True), needs_cortex=True),
     "POST archive/purge": Operation(lambda supervisor, _: supervisor.purge.begin(), needs_cortex=True),
+    "POST archive/accept-loss": Operation(lambda supervisor, _: supervisor.witness.accept()),
     "POST restore": Operation(_restore, needs_cortex=True),
     "GET restore/progress": Operation(lambda supervisor, _: supervisor.restorer.progress()),
 }

@@ -60,6 +60,7 @@ class Archive:
     clean_stop       the daemon stopped Cortex with everything saved, and has not served it since
     converted        it has just been converted from version 1, which had these writes as queued
     purge            a purge is under way, and has set aside these folders: see `backup.purge`
+    identity         tells this archive from one that has taken its place: see `backup.witness`
     snapshot_mark    see `memory_repair`
     others_ran       another Cortex has had the data folder, and its proofs have not been looked at
     """

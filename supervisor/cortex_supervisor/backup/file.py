@@ -5,16 +5,17 @@ import gzip
 import shutil
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 
 from cortex_supervisor import sqlite
-from cortex_supervisor.archive.file import read_facts
+from cortex_supervisor.archive.file import count_live, read_facts
 from cortex_supervisor.archive.formats import FORMATS
 from cortex_supervisor.backup.records import Records, reading
 from cortex_supervisor.backup.scratch import replacing_alone, scratch
+from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
 
@@ -35,14 +36,41 @@ def unzipped(stream: BufferedReader) -> BufferedIOBase:
     return gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
 
 
-def write(layout: Layout, destination: Path, progress: Progress) -> dict[str, int]:
-    """Whole or not at all. Says how many entries of each kind it holds, and how many are `notRestorable`."""
+def extent(change: int, counts: Mapping[str, int]) -> dict[str, int]:
+    """Equal for two moments of one archive if nothing has changed between them."""
+    return {"change": change, "entries": sum(counts.get(store, 0) for store in Store)}
+
+
+def entries_in(path: Path, layout: Layout) -> int:
+    """How many a backup holds. One that is damaged holds none."""
+    with scratch(layout) as folder, suppress(*GZIP_FAULTS):
+        with path.open("rb") as stream, unzipped(stream) as source, (copy := folder / "old").open("wb") as target:
+            shutil.copyfileobj(source, target)
+        with closing(sqlite3.connect(copy)) as database:
+            try:
+                if sqlite.version_of(database) == 1:
+                    return int(database.execute("SELECT count(*) FROM entries WHERE ended ISNULL").fetchone()[0])
+                return count_live(database).total() if sqlite.version_of(database) else 0
+            except sqlite3.Error as error:
+                if not sqlite.is_corruption(error):
+                    raise SupervisorError(f"cannot tell what {path} holds: {error}.") from error
+    return 0
+
+
+def write(
+    layout: Layout, destination: Path, progress: Progress, check: Callable[[int], None] = lambda _: None
+) -> dict[str, int]:
+    """Whole or not at all. Says how many entries of each kind it holds, and how many are `notRestorable`.
+
+    `check` is told the number of entries, and raises if they are not to take the place of `destination`.
+    """
     try:
         with replacing_alone(destination, layout) as draft, scratch(layout) as folder:
             with reading(layout.archive) as archive:
                 archive.copy_to(copy := folder / "archive.sqlite")
             with _checked(copy) as records:
                 counts = records.count() | {"notRestorable": sum(records.count_not_restorable().values())}
+            check(extent(0, counts)["entries"])
             size = copy.stat().st_size
             with copy.open("rb") as source, draft.open("wb") as target, gzip.GzipFile("", "wb", 1, target) as packed:
                 while chunk := source.read(_CHUNK):

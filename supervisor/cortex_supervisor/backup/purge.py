@@ -16,6 +16,7 @@ from cortex_supervisor import sqlite
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.backup.records import reading
 from cortex_supervisor.backup.restorer import Restorer, Serving
+from cortex_supervisor.backup.schedule import Schedule
 from cortex_supervisor.backup.scratch import scratch
 from cortex_supervisor.backup.upkeep import Upkeep
 from cortex_supervisor.cortex.routes import Store
@@ -45,6 +46,7 @@ class Purge:
         journal: Journal,
         upkeep: Upkeep,
         restorer: Restorer,
+        backups: Schedule,
         serving: Serving,
         restart: Restart,
         incidents: Incidents,
@@ -54,6 +56,7 @@ class Purge:
         self._journal = journal
         self._upkeep = upkeep
         self._restorer = restorer
+        self._backups = backups
         self._serving = serving
         self._restart = restart
         self._incidents = incidents
@@ -93,6 +96,8 @@ class Purge:
                 await in_thread(self._remove_copies, archive.facts.get("purge") or {"old": []})
             except (SupervisorError, Failure, OSError) as error:
                 unfinished = str(error)
+        if (erased or not unfinished) and (why := await self._backups.replace_default()):
+            kept.append(why)
         journal.keys.forget_answers()
         is_scrubbed = await archive.read(lambda file: sqlite.scrub(file.connection)) & await journal.file.scrub()
         await archive.update(lambda file: None if unfinished else file.note(purge=None))

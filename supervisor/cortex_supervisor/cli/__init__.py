@@ -29,6 +29,7 @@ COMMANDS = {
     "history": "history:history",
     "restore": "restore:restore",
     "backup": "backup:backup",
+    "accept-loss": "backup:accept_loss",
     "export": "backup:export",
     "import": "restore:import_file",
     "doctor": "doctor:doctor",

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from cortex_supervisor.cli.archive import Owner, failing_to, in_words
-from cortex_supervisor.cli.common import FILE, config_option, examples, json_option
+from cortex_supervisor.cli.common import FILE, config_option, examples, json_option, perform
 from cortex_supervisor.cli.terminal import Progress, report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
@@ -24,21 +24,31 @@ _NOT_HELD = "It does not hold the settings, Cortex's secrets, or Cortex's own hi
 @click.command(epilog=examples("backup ~/cortex.sqlite.gz"))
 @config_option
 @click.argument("file", type=FILE)
+@click.option("--force", is_flag=True, help="Replace FILE even if it holds much more, or if data is missing.")
 @json_option
-def backup(config: Path | None, file: Path, as_json: bool) -> None:
+def backup(config: Path | None, file: Path, force: bool, as_json: bool) -> None:
     """Save the contents and their history in one file.
 
     The file is checked, can be read only by you, and replaces FILE only once it is whole. Clients can go on writing.
-    Works with or without a daemon.
+    It does not replace a backup that holds over twice as much. Works with or without a daemon.
     """
-    from cortex_supervisor.backup.file import SQLITE_MAGIC, write
+    from cortex_supervisor.backup.file import SQLITE_MAGIC, entries_in, write
+    from cortex_supervisor.policy.retention import is_much_smaller
+
+    def spare_a_better_one(entries: int) -> None:
+        held = entries_in(destination, owner.layout) if destination.exists() and not force else 0
+        if held and (loss or is_much_smaller(entries, held)):
+            raise SupervisorError(
+                f"{file} was not replaced: it holds {counted(held, 'item')}, and the new one would hold {entries:,}. "
+                "Give another name, or pass --force." + (f"\n{loss}" if loss else "")
+            )
 
     owner = Owner(config)
     with failing_to("make the backup"):
         destination = _destination(file, owner.layout, SQLITE_MAGIC)
-        owner.catch_up()
+        loss = owner.catch_up()["loss"]
         with Progress("Backing up") as progress:
-            counts = write(owner.layout, destination, progress.show)
+            counts = write(owner.layout, destination, progress.show, spare_a_better_one)
         size = destination.stat().st_size
     shown = mebibytes(size) if size >= 1024**2 else f"{size / 1024:,.0f} KiB"
     held = in_words({store: count for store, count in counts.items() if store != "notRestorable"})
@@ -47,7 +57,22 @@ def backup(config: Path | None, file: Path, as_json: bool) -> None:
         text += f".\nWarning: {counted(lacking, 'item')} in it cannot be restored, as no request makes the same."
     else:
         text += ", and checked it."
+    if loss:
+        say(f"Warning: {loss}", err=True)
     report({"file": str(destination), "bytes": size, **counts}, f"{text}\n{_NOT_HELD}", as_json=as_json)
+
+
+@click.command("accept-loss", epilog=examples("accept-loss"))
+@config_option
+@json_option
+def accept_loss(config: Path | None, as_json: bool) -> None:
+    """Go on without the data of a lost data folder.
+
+    This clears data_missing. It deletes nothing, and the backups of what was lost stay. Works with or without a daemon.
+    """
+    outcome = perform(config, "POST archive/accept-loss")
+    accepted = "Going on with what the data folder holds now. Any backups of what was lost stay until you delete them."
+    report(outcome, accepted if outcome["accepted"] else "No data is known to be missing.", as_json=as_json)
 
 
 @click.command(epilog=examples("export", "export cortex.jsonl", "export cortex.jsonl.gz"))

@@ -60,6 +60,7 @@ def _hide_own_settings(folder: Path) -> list[str]:
     nothing = folder / "mayros.json"
     nothing.write_text("{}")
     os.environ["MAYROS_CONFIG_PATH"] = str(nothing)
+    os.environ["XDG_STATE_HOME"] = str(folder / "state")
     return hidden
 
 
@@ -84,7 +85,7 @@ def _throwaway_settings(folder: Path, binary: Path) -> Values:
         )
     return {
         "cortex": {"host": "127.0.0.1", "port": port, "dataDir": str(folder / "data"), "binaryPath": str(script)},
-        "supervisor": {"upstreamPort": upstream, "sparePort": spare},
+        "supervisor": {"upstreamPort": upstream, "sparePort": spare, "backup": {"folder": None}},
     }
 
 

@@ -26,6 +26,7 @@ _WIDEST_CLIENT = 24  # A longer name is shown whole, and pushes only its own lin
 _WHAT_A_PURGE_DOES = (
     "A purge erases that from the archive and the journal, and removes the copies kept for rolling an update back.\n"
     "It rebuilds Cortex's stores, which hold every value they were given, so Cortex's history of actions is lost.\n"
+    "It replaces this data folder's backups in the default backup folder with one new backup.\n"
     "Clients are served from the archive meanwhile."
 )
 
@@ -152,8 +153,14 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
 
 def _copies_left(owner: Owner) -> list[str]:
     """What has been set aside may be the last copy of something, so only its owner removes it."""
+    from cortex_supervisor.backup.series import Series
+    from cortex_supervisor.settings.layers import default_backups
+
     set_aside = [str(path) for path in sorted(owner.layout.set_aside.glob("*")) if not path.name.startswith("purge.")]
-    scheduled = [f"the backups in {owner.backup_folder}"] if owner.backup_folder else []
+    default = default_backups()
+    scheduled = [f"the backups in {owner.backup_folder}"] if owner.backup_folder not in (None, default) else []
+    if others := set(default.glob("cortex-*.sqlite.gz")).difference(Series(owner.layout).files(default)):
+        scheduled.append(f"{counted(len(others), 'backup')} of lost, moved or other data folders in {default}")
     return [*set_aside, *scheduled, "any backups, exports and replicas that you made, and any rejected writes"]
 
 

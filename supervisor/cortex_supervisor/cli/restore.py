@@ -15,7 +15,7 @@ import click
 
 from cortex_supervisor.cli import archive
 from cortex_supervisor.cli.archive import TIME, Owner, dry_run_option, exact_time, failing_to, in_words, yes_option
-from cortex_supervisor.cli.common import FILE, PROGRAM, TEXT, config_option, examples, json_option
+from cortex_supervisor.cli.common import FILE, PROGRAM, TEXT, config_option, examples, json_option, perform
 from cortex_supervisor.cli.terminal import Progress, print_json, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.words import counted
@@ -94,6 +94,8 @@ def restore(
     name = differences.RESTORE if client is None else differences.undoer_of(client)
     with failing_to("restore"):
         _change(owner, name, source, config, is_undo=client is not None, **how)
+        if file and not how["dry_run"]:  # The owner has chosen these contents, even if they are fewer than were lost.
+            perform(config, "POST archive/accept-loss")
 
 
 @click.command("import", epilog=examples("import cortex.jsonl", "import listing.json.gz --dry-run", "import - --yes"))

@@ -77,6 +77,8 @@ def install(
             _write(folder / unit, text)
     except OSError as error:
         raise _cannot("install the units in", folder, error, user=user) from None
+    if not user and not found.make_state_folder():
+        say(f"note: the service needs {found.state} for its backups. Create it for {found.account.name}.", err=True)
     for note in found.notes():
         say(f"note: {note}", err=True)
 

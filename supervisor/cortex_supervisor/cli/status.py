@@ -83,7 +83,8 @@ def _writes(journal: client.JournalStatus) -> str:
 
 def _backup(backup: client.BackupStatus) -> str:
     last = f"the last was {duration(time.time() - backup['lastAt'])} ago" if backup["lastAt"] else "none yet"
-    return f"{last}, in {backup['folder']}"
+    shared = ", on the same disk as the data" if backup["lastAt"] and backup.get("sharesDisk") else ""
+    return f"{last}, in {backup['folder']}{shared}"
 
 
 def _breakers(document: client.Status) -> str:

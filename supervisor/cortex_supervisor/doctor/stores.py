@@ -88,7 +88,7 @@ def _examine_file(installation: Installation, path: Path, newest: int, read: _Re
         return [ok("None yet.")]
     before = [signature(file) for file in files]
     try:
-        with _untouched(path) as database:
+        with untouched(path) as database:
             if sqlite.is_damaged(database):
                 findings = [fault(f"{name}_corrupt", f"{path} is damaged.", _AFTER_DAMAGE[name])]
             elif (version := sqlite.version_of(database)) > newest:
@@ -122,7 +122,7 @@ def _read_archive(installation: Installation, database: sqlite3.Connection) -> I
 
 
 @contextmanager
-def _untouched(path: Path) -> Iterator[sqlite3.Connection]:
+def untouched(path: Path) -> Iterator[sqlite3.Connection]:
     """Even a read-only connection makes files beside it. An immutable one does not, but ignores its log."""
     with ExitStack() as stack:
         uri = f"{path.as_uri()}?immutable=1"

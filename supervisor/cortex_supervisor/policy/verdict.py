@@ -88,6 +88,7 @@ class Facts:
     """The archive answers reads when Cortex cannot."""
     archive_error: str | None = None
     repairing: bool = False
+    data_missing: str | None = None
     backup_error: str | None = None
     backup_overdue: bool = False
 
@@ -167,6 +168,8 @@ def _journal(facts: Facts) -> Iterator[Reason]:
 
 
 def _archive(facts: Facts) -> Iterator[Reason]:
+    if facts.data_missing:
+        yield Reason("data_missing", facts.data_missing)
     if facts.archive_error and not facts.journal_error:
         message = f"The archive cannot be written ({facts.archive_error}). Writes stay in the journal meanwhile."
         yield Reason("archive_unwritable", message)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cortex_supervisor.cortex import binary
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
@@ -21,6 +21,7 @@ from cortex_supervisor.settings.layers import (
     find_file,
     mayros_dir,
     path_variables,
+    state_dir,
 )
 from cortex_supervisor.settings.load import load
 from cortex_supervisor.settings.models import Settings
@@ -58,6 +59,7 @@ class Installation:
     cortex: Path
     """Where the binary is, or where an update would put it."""
     writable: list[Path]
+    state: Path
 
     @property
     def data(self) -> Path:
@@ -92,6 +94,16 @@ class Installation:
             yield f"{self.data} does not exist, and the folder above it is not {name}'s. Create it for that user."
         if os.geteuid() == 0 and self.account.uid and not self._can_run():
             yield f"{name} cannot run {self.python}. Install cortex-supervisor where that user can read it."
+
+    def make_state_folder(self) -> bool:
+        """A system unit cannot make it without leave to write to the whole home. It is made as its owner."""
+        _, uid, gid, _ = self.account
+        who: dict[str, Any] = {} if uid == os.geteuid() else {"user": uid, "group": gid, "extra_groups": []}
+        with contextlib.suppress(OSError):
+            return not subprocess.run(
+                ["/bin/mkdir", "-p", self.state], umask=0o077, capture_output=True, **who
+            ).returncode
+        return False
 
     def _can_run(self) -> bool:
         name, uid, gid, _ = self.account
@@ -139,6 +151,8 @@ def _survey(config: Path | None, account: Account) -> Installation:
     for name in _MAYROS_PATHS:
         if value := os.environ.get(name, "").strip():
             environment[name] = value if value.startswith("~") else str(absolute(value))
+    if account.uid == os.geteuid() and os.environ.get("XDG_STATE_HOME", "").startswith("/"):
+        environment["XDG_STATE_HOME"] = os.environ["XDG_STATE_HOME"]
     # With the service's home, which is what ~ and $HOME will mean to it.
     with _environment(os.environ | environment):
         environment |= path_variables(os.environ)
@@ -148,9 +162,11 @@ def _survey(config: Path | None, account: Account) -> Installation:
         cortex = binary.install_path(settings.cortex.binary_path)
         if settings.cortex.binary_path is None and cortex != binary.default_path():
             environment["PATH"] = os.pathsep.join(dict.fromkeys([str(cortex.parent), *_SYSTEM_PATH]))
-        folders = (settings.cortex.data_dir, mayros_dir(), cortex.parent, settings.supervisor.backup.folder)
-    writable = sorted({_writable(folder, account) for folder in folders if folder})
-    return Installation(account, Path(sys.executable), named, environment, settings, cortex, writable)
+        state, backups = state_dir(), settings.supervisor.backup.folder
+        named_backups = None if backups and backups.is_relative_to(state) else backups
+        folders = (settings.cortex.data_dir, mayros_dir(), cortex.parent, named_backups)
+    writable = sorted({state, *(_writable(folder, account) for folder in folders if folder)})
+    return Installation(account, Path(sys.executable), named, environment, settings, cortex, writable, state)
 
 
 def _writable(folder: Path, account: Account) -> Path:

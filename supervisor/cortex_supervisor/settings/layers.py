@@ -41,8 +41,19 @@ def mayros_dir() -> Path:
     return Path.home() / ".mayros"
 
 
+def state_dir() -> Path:
+    """For what must outlive a data folder, and all of ~/.mayros. XDG says to ignore a relative path."""
+    named = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (named if named.is_absolute() else Path.home() / ".local" / "state") / "cortex-supervisor"
+
+
+def default_backups() -> Path:
+    return state_dir() / "backups"
+
+
 def default_layer() -> Layer:
-    return Layer("default", nest(DATA_DIR, str(mayros_dir() / "cortex-data")))
+    backups = nest(("supervisor", "backup", "folder"), str(default_backups()))
+    return Layer("default", nest(DATA_DIR, str(mayros_dir() / "cortex-data")) | backups)
 
 
 def find_file(config: Path | None, environ: Mapping[str, str]) -> Path | None:

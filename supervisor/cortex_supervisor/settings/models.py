@@ -205,11 +205,11 @@ class Archive(Section):
 
 class Backup(Section):
     folder: LocalPath | None = None
-    """Where the daemon makes backups by itself. Default: it makes none."""
+    """Where the daemon makes backups, or null for none. Default: `~/.local/state/cortex-supervisor/backups`."""
     interval_ms: Positive = 86_400_000
-    """Time between them. One that falls due while the machine sleeps or the daemon is stopped is made afterwards."""
+    """Time between them. None is made while nothing has changed, and one that was missed is made afterwards."""
     keep: Positive = 7
-    """How many to keep."""
+    """How many to keep. Up to two more stay if they hold over twice as much as the newest."""
 
 
 class Memories(Section):

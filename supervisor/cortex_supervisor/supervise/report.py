@@ -65,6 +65,7 @@ class Report:
                 archive_reads=self._archive()["reads"],
                 archive_error=self.supervisor.archive.error,
                 repairing=bool(self.supervisor.archive.repairing),
+                data_missing=self.supervisor.witness.loss,
                 backup_error=self.supervisor.backups.error,
                 backup_overdue=self.supervisor.backups.is_overdue,
             )

@@ -12,6 +12,7 @@ from cortex_supervisor.backup.purge import Purge
 from cortex_supervisor.backup.restorer import Restorer
 from cortex_supervisor.backup.schedule import Schedule
 from cortex_supervisor.backup.upkeep import Upkeep
+from cortex_supervisor.backup.witness import Witness
 from cortex_supervisor.folder import FolderWatcher
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.journal import Journal
@@ -43,13 +44,16 @@ class Supervisor:
         self.review = Review(self.journal, current, incidents)
         self.layout = layout
         self.upkeep = Upkeep(self.archive, self.journal, self.view)
-        self.backups = Schedule(layout, current, self.upkeep, incidents)
+        self.witness = Witness(layout, current, self.archive, self.upkeep, phases.watch, folder.displacement)
+        self.backups = Schedule(
+            layout, current, self.archive, self.upkeep, self.witness, incidents, folder.displacement
+        )
         self.ownership = Ownership(current, layout, address)
         self.runner = Runner(current, layout, phases, self.journal, self._keeper, incidents, logbook)
         self.lifecycle = Lifecycle(current, layout, phases, self.ownership, self.runner, incidents, folder)
         parts, restart = (self.archive, self.journal), self.lifecycle.restart_around
         self.restorer = Restorer(layout, current, *parts, self.view, restart, incidents)
-        self.purge = Purge(layout, *parts, self.upkeep, self.restorer, self.view, restart, incidents)
+        self.purge = Purge(layout, *parts, self.upkeep, self.restorer, self.backups, self.view, restart, incidents)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.TaskGroup]:
