@@ -99,7 +99,7 @@ def test_our_own_files_lost_or_the_folder_moved_is_no_loss(make_daemon):
     daemon.stop()
     daemon.configure(cortex={"dataDir": str(moved := daemon.layout.data.rename(daemon.home / "moved"))})
     assert document(daemon, "backup", "moved.gz")["triples"] == 100
-    assert (moved.exists(), "lost" in daemon.run("doctor").stdout) == (True, False)
+    assert (moved.exists(), "accept-loss" in daemon.run("doctor").stdout) == (True, False)
     daemon.configure(cortex={"dataDir": str(daemon.layout.data)})
     assert loss_seen_by(start(daemon)) is None
 

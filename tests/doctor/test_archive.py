@@ -11,6 +11,7 @@ from cortex_supervisor.cortex.triples import Triple
 def test_with_no_daemon_the_archive_is_counted_and_shows_up_a_missing_graph(patient):
     layout, triple = patient.layout, Triple("s", "p", "o")
     layout.create()
+    patient.daemon.configure(supervisor={"backup": {"folder": None}})
     with closing(sqlite.open_file(layout.archive, FORMATS, layout.set_aside)[0]) as connection:
         database = ArchiveFile(connection)
         database.apply_found(1, [of_triple(triple.id(), triple, 1.0, "agent")])

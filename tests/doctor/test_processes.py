@@ -124,7 +124,7 @@ def test_doctor_follows_a_daemon_on_the_real_cortex_through_a_failure_and_its_ow
     before = patient.files()
     found = patient.examine()
     assert patient.files() == before
-    assert list(found) == ["lock_stale", "writes_pending"]
+    assert list(found) == ["lock_stale", "writes_pending", "backup_missing"]
     assert "1 write " in found["writes_pending"].message
 
 

@@ -40,4 +40,4 @@ def test_the_commands_do_what_the_page_says(make_daemon):
     assert len(reads) == 4 and all('"tea"' in output and '"coffee"' in output for output in reads)
     [export] = [output for commands, output in zip(steps, shown, strict=True) if "export\n" in commands]
     assert re.findall(r'"object": ?"(\w+)"', export) in (["tea", "coffee"], ["coffee", "tea"])
-    assert not folder.exists()
+    assert not folder.exists() and not (daemon.home / ".local").exists()

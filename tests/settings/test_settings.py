@@ -32,7 +32,8 @@ def refusal(*arguments):
 
 def test_no_file_is_needed(home):
     loaded = load()
-    assert loaded.settings == Settings(cortex={"dataDir": home / ".mayros/cortex-data"})
+    backup = {"folder": home / ".local/state/cortex-supervisor/backups"}
+    assert loaded.settings == Settings(cortex={"dataDir": home / ".mayros/cortex-data"}, supervisor={"backup": backup})
     assert (loaded.file, loaded.notes, loaded.secrets_dir) == (None, [], home / ".mayros")
     assert set(loaded.origins.values()) == {"default"}
     assert data_dir() == home / ".mayros/cortex-data"

@@ -40,6 +40,8 @@ def examine(installation: Installation) -> Iterator[Finding]:
 
 def _read_archive(layout: Layout) -> tuple[Mapping[str, Any], dict[str, int] | None]:
     """Its own examination says what is wrong with one that cannot be read."""
+    if not layout.archive.exists():  # Opening it would make it.
+        return {}, None
     with suppress(sqlite3.Error, OSError, ValueError), untouched(layout.archive) as database:
         (change,) = database.execute("SELECT coalesce(max(number), 0) FROM changes").fetchone()
         return read_facts(database), extent(change, count_live(database))

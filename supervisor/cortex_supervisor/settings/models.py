@@ -204,8 +204,8 @@ class Archive(Section):
 
 
 class Backup(Section):
-    folder: LocalPath | None = None
-    """Where the daemon makes backups, or null for none. Default: `~/.local/state/cortex-supervisor/backups`."""
+    folder: LocalPath | None = Path("~/.local/state/cortex-supervisor/backups")
+    """Where the daemon makes backups, or null for none. The default follows `XDG_STATE_HOME`."""
     interval_ms: Positive = 86_400_000
     """Time between them. None is made while nothing has changed, and one that was missed is made afterwards."""
     keep: Positive = 7
