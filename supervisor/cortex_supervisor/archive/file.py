@@ -154,8 +154,9 @@ class ArchiveFile:
             FROM json_each(?2) LEFT JOIN earlier_ids AS e ON e.id = key"""
         dated = "json_set(content, '$.metadata.created_at', CAST(round(at * 1e6) AS INTEGER))"
         self.connection.execute(
-            f"""UPDATE entries SET created_at = at, content = iif(store = 'memories', {dated}, content)
-            FROM ({given}) WHERE store = ?1 AND id = name AND at < created_at""",
+            f"""WITH given AS MATERIALIZED ({given}) UPDATE entries SET created_at = at,
+            content = iif(store = 'memories', {dated}, content)
+            FROM given WHERE store = ?1 AND id = name AND at < created_at""",
             [store, json.dumps(dates)],
         )
 

@@ -71,6 +71,8 @@ class Records:
         connection.execute("BEGIN")
         facts = read_facts(connection)
         self.is_filled = set(facts.get("filled", ())) >= set(Store)
+        self.being_purged: list[str] = (facts.get("purge") or {}).get("old", [])
+        """The folders in `set-aside/` that an unfinished purge is to remove."""
         self.last_change: int = connection.execute("SELECT coalesce(max(number), 0) FROM changes").fetchone()[0]
         self.begins = Cut(*connection.execute("SELECT number + 1, at FROM history_begins").fetchone())
         """The earliest point that the history can go back to."""

@@ -133,7 +133,7 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
     owner.catch_up(whole=False)
     with reading(owner.layout.archive) as records:
         counts, shown = records.count_deleted(), records.last_change
-    left = _copies_left(owner)
+    left = _copies_left(owner, records.being_purged)
     lines = [f"Deleted, and still in the history: {in_words(counts)}.", _WHAT_A_PURGE_DOES]
     lines += ["It leaves these copies, which are yours to remove:", *(f"  {each}" for each in left)]
     if dry_run:
@@ -151,12 +151,12 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
         say(f"Erased {counted(outcome['erased'], 'item')}, and rebuilt Cortex's stores.")
 
 
-def _copies_left(owner: Owner) -> list[str]:
+def _copies_left(owner: Owner, being_purged: Collection[str]) -> list[str]:
     """What has been set aside may be the last copy of something, so only its owner removes it."""
     from cortex_supervisor.backup.series import Series
     from cortex_supervisor.settings.layers import default_backups
 
-    set_aside = [str(path) for path in sorted(owner.layout.set_aside.glob("*")) if not path.name.startswith("purge.")]
+    set_aside = [str(path) for path in sorted(owner.layout.set_aside.glob("*")) if path.name not in being_purged]
     default = default_backups()
     scheduled = [f"the backups in {owner.backup_folder}"] if owner.backup_folder not in (None, default) else []
     if others := set(default.glob("cortex-*.sqlite.gz")).difference(Series(owner.layout).files(default)):
