@@ -96,9 +96,10 @@ def _install(home: Path, upstream: Upstream, settings: Mapping[str, object] | No
         _binary(home).symlink_to(upstreams.nginx_as_cortex(home, upstream_port))
     elif upstream == "cortex":
         _binary(home).symlink_to(peers.find("cortex"))
+    fixed = {"upstreamPort": upstream_port} if upstream == "nginx" else {}  # It does not read Cortex's flags.
     document = {
         "cortex": {"port": port, "dataDir": str(home / "data"), "binaryPath": str(_binary(home))},
-        "supervisor": {"upstreamPort": upstream_port, "sparePort": free_port(), **(settings or {})},
+        "supervisor": {**fixed, "sparePort": free_port(), **(settings or {})},
     }
     (home / "settings.json5").write_text(json.dumps(document))
     return port

@@ -16,11 +16,12 @@ RUN useradd --uid 10001 --create-home cortex && install -d -o cortex -g cortex /
 COPY --from=cortex /opt/cortex/bin/aingle-cortex /usr/local/bin/
 COPY --from=supervisor /opt/supervisor /opt/supervisor
 ENV PATH=/opt/supervisor/bin:$PATH
-ENV CORTEX_SUPERVISOR_CORTEX__HOST=0.0.0.0
+# The port that needs no token stays on the container's loopback. Others come in with a token: see docs/remote.md.
+ENV CORTEX_SUPERVISOR_SUPERVISOR__REMOTE__HOST=0.0.0.0
 ENV CORTEX_SUPERVISOR_CORTEX__DATA_DIR=/data
 USER cortex
 VOLUME /data
-EXPOSE 19090 19094
+EXPOSE 19094
 HEALTHCHECK --interval=10s --timeout=10s --start-period=30s --retries=3 \
     CMD ["cortex-supervisor", "healthcheck", "--expected-status", "healthy,degraded"]
 ENTRYPOINT ["cortex-supervisor"]

@@ -8,9 +8,6 @@ services:
       context: ..
       dockerfile: config/Dockerfile
     environment:
-      # The port that needs no token stays inside the container. Everybody else uses the remote listener.
-      CORTEX_SUPERVISOR_CORTEX__HOST: '127.0.0.1'
-      CORTEX_SUPERVISOR_SUPERVISOR__REMOTE__HOST: '0.0.0.0'
       CORTEX_SUPERVISOR_SUPERVISOR__REMOTE__CLIENTS: '[{ name: "agent", tokenFile: "/run/secrets/agent_token" }]'
     secrets:
       - agent_token

@@ -1,4 +1,7 @@
+import ctypes
 import itertools
+import os
+import shutil
 import signal
 import subprocess
 
@@ -8,6 +11,7 @@ import pytest
 from tests.support import in_process
 from tests.support.clock import FakeClock
 from tests.support.daemon import Daemon
+from tests.support.net import free_port
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -30,6 +34,23 @@ def make_daemon(tmp_path):
         daemon.close()
     for daemon in made:
         assert "Traceback" not in daemon.log, daemon.log[-6000:]
+
+
+@pytest.fixture
+def own_loopback():
+    """This thread and what it starts get a network of their own, in which the default ports are free."""
+    ip = shutil.which("ip") or pytest.skip("a network namespace needs iproute2")
+    free_port()  # The block of ports is claimed where other test processes can see that.
+    libc, new_net = ctypes.CDLL(None), 0x40000000
+    usual = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+    try:
+        if libc.unshare(new_net):
+            pytest.skip("a network namespace needs root")
+        subprocess.run([ip, "link", "set", "lo", "up"], check=True)
+        yield
+        assert libc.setns(usual, new_net) == 0
+    finally:
+        os.close(usual)
 
 
 @pytest.fixture

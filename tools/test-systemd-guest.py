@@ -44,6 +44,14 @@ def ask(method: str, path: str, document: object = None, port: int = 19090) -> t
         connection.close()
 
 
+def ask_as_nobody(path: str) -> int:
+    os.seteuid(65534)
+    try:
+        return ask("GET", path)[0]
+    finally:
+        os.seteuid(0)
+
+
 def status() -> Any:
     return ask("GET", "/_supervisor/status")[1]
 
@@ -78,6 +86,7 @@ class Trial:
         for step in (
             self.install_and_start_degraded,
             self.cortex_arrives,
+            self.others_are_kept_out,
             self.kill_the_child,
             self.kill_the_daemon,
             self.reload,
@@ -99,6 +108,7 @@ class Trial:
             *self.service, "install", *self.scope, "--config", str(self.config), *["--socket"] * self.socket
         ).stdout
         assert "note:" not in printed, printed
+        assert ("accounts:" in printed) is not self.user, printed
         for command in (shlex.split(line) for line in printed.splitlines() if line.startswith("  ")):
             if command[0] != "loginctl":
                 run(*(command[1:] if command[0] == "sudo" else AS_AGENT + command))
@@ -123,6 +133,18 @@ class Trial:
         assert not any(name in environment for name in ("NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_")), environment
         assert "Seccomp:\t2" in (child / "status").read_text()
         return f"Cortex {status()['cortex']['version']} runs under the hardening; {self.everything_is_stored()}"
+
+    def others_are_kept_out(self) -> str:
+        cortex = status()["cortex"]
+        assert cortex["openBecause"] is None, cortex
+        assert not Path(f"/proc/{cortex['pid']}/ns/net").samefile("/proc/self/ns/net")
+        assert (ask_as_nobody("/api/v1/triples"), ask_as_nobody("/health")) == (403, 200)
+        self.configure(accounts=["nobody"])
+        self.control("reload", UNIT)
+        assert ask_as_nobody("/api/v1/triples") == 200
+        self.configure()
+        self.control("reload", UNIT)
+        return "Cortex has a network of its own, and another account gets 403 until `accounts` names it"
 
     def kill_the_child(self) -> str:
         before = status()
@@ -173,6 +195,7 @@ class Trial:
                 assert status()["cortex"]["pid"] == before["cortex"]["pid"]
             package.write_text(f"{source}\n__version__ = '{before['version']}.1'\n")
             run(*restart)
+        assert status()["cortex"]["openBecause"] is None
         assert (status()["version"], status()["pid"]) == (f"{before['version']}.1", before["pid"])
         wait_for("a healthy status line", lambda: self.show("StatusText") == "healthy")
         unit = [self.show(name) for name in ("MainPID", "NRestarts", "ActiveState", "WatchdogUSec")]

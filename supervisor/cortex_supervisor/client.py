@@ -54,6 +54,7 @@ class CortexStatus(TypedDict):
     cpuSeconds: float | None
     memoryFull: bool
     lastExit: LastExit | None
+    openBecause: str | None
 
 
 class JournalStatus(TypedDict):

@@ -59,7 +59,7 @@ class Supervised:
         self.orders = Counter()
         self.damages = Counter()
         self._good, self._bad = real_cortex(VERSION), real_cortex(PANICKING_VERSION)
-        self._daemon = daemon = Daemon(folder, False, cortex=_CORTEX, supervisor=_SUPERVISOR)
+        self._daemon = daemon = Daemon(folder, False, cortex=_CORTEX, supervisor=_SUPERVISOR, hidden=True)
         daemon.binary.parent.mkdir()
         shutil.copy(self._good, daemon.binary)
         self.data = daemon.layout.data

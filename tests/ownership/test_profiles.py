@@ -1,30 +1,23 @@
 """Two data folders on one machine never share a Cortex."""
 
-import ctypes
 import os
-import shutil
 import signal
-import subprocess
 
 import pytest
 
 from cortex_supervisor.settings.models import Settings
 from tests.support.api import stored_memories, stored_triples
 from tests.support.binaries import BareCortex, real_cortex
-from tests.support.net import Http, free_port, wait_until
+from tests.support.net import Http, wait_until
 from tests.support.recovery import create, kill_cortex, remember
 
 DEFAULTS = Settings()
 UPSTREAM = DEFAULTS.supervisor.upstream_port
-CLONE_NEWNET = 0x40000000
 
 
 @pytest.fixture
-def make_profile(make_daemon):
-    """Installations with default ports, which are free because this thread gets a loopback of its own."""
-    ip = shutil.which("ip") or pytest.skip("a network namespace needs iproute2")
-    free_port()  # The block of ports is claimed where other test processes can see that.
-    libc = ctypes.CDLL(None)
+def make_profile(own_loopback, make_daemon):
+    """Installations with default ports."""
 
     def make(*arguments, port=DEFAULTS.cortex.port):
         daemon = make_daemon(*arguments)
@@ -33,15 +26,7 @@ def make_profile(make_daemon):
         daemon.http = Http(port)
         return daemon
 
-    usual = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-    try:
-        if libc.unshare(CLONE_NEWNET):
-            pytest.skip("a network namespace needs root")
-        subprocess.run([ip, "link", "set", "lo", "up"], check=True)
-        yield make
-        assert libc.setns(usual, CLONE_NEWNET) == 0
-    finally:
-        os.close(usual)
+    return make
 
 
 @pytest.mark.slow
@@ -50,15 +35,15 @@ def test_changing_the_data_folder_and_the_port_is_enough_for_a_second_profile(ma
     for name, daemon in (("personal", personal), ("work", work)):
         create(daemon.http, name)
         remember(daemon.http, name)
-    assert personal.status()["cortex"]["port"] == UPSTREAM != work.status()["cortex"]["port"]
+    assert personal.child_pid != work.child_pid
     assert "port_taken" not in work.run("doctor", "--json").stdout
     kill_cortex(work)
     assert work.run("restart", "--daemon").returncode == 0
 
-    # In the other order, it is the first profile whose Cortex moves.
     personal.stop()
     work.stop()
-    assert work.start().status()["cortex"]["port"] == UPSTREAM != personal.start().status()["cortex"]["port"]
+    work.start()
+    personal.start()
     for name, daemon in (("personal", personal), ("work", work)):
         assert daemon.status()["cortex"]["owned"]
         assert stored_triples(daemon.http) == stored_memories(daemon.http) == [name]

@@ -8,6 +8,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import psutil
 import pytest
 
 from cortex_supervisor.settings.models import Remote
@@ -56,6 +57,17 @@ def test_the_dockerfile_copies_the_whole_package_and_none_of_it_is_ignored():
     assert {Path(folder).parts[0] for folder in wheel["only-include"]} <= set(sources)
 
 
+def test_with_the_images_settings_alone_only_the_port_with_tokens_is_open(own_loopback, make_daemon):
+    text = DOCKERFILE.read_text()
+    assert re.findall(r"^EXPOSE (.*)", text, re.MULTILINE) == [str(Remote().port)]
+    daemon = make_daemon(hidden=True)
+    daemon.env |= re.findall(r"^ENV (CORTEX_\w+)=(.*)", text, re.MULTILINE)
+    daemon.env["CORTEX_SUPERVISOR_CORTEX__DATA_DIR"] = str(daemon.layout.data)
+    listening = [each.laddr for each in psutil.Process(daemon.start().process.pid).net_connections() if not each.raddr]
+    assert {port for host, port in listening if not host.startswith("127.")} == {Remote().port}
+    assert Http(Remote().port).get(TRIPLES).status == 401
+
+
 def test_the_healthcheck_that_the_files_name_passes_on_degraded_and_fails_on_unhealthy_or_silence(make_daemon):
     form, *healthcheck = list_after(" +test:", COMPOSE)
     assert (form, healthcheck) == ("CMD", list_after(" +CMD", DOCKERFILE))
@@ -68,7 +80,7 @@ def test_the_healthcheck_that_the_files_name_passes_on_degraded_and_fails_on_unh
     (daemon.home / "agent_token").write_text(token)
     local = {"0.0.0.0": "127.0.0.1", "/data": str(daemon.layout.data)}
     assert local.keys() <= set(variables.values())
-    assert variables["CORTEX_SUPERVISOR_CORTEX__HOST"] == "127.0.0.1"
+    assert "CORTEX_SUPERVISOR_CORTEX__HOST" not in variables
     for name, value in variables.items():
         daemon.env[name] = local.get(value, value).replace("/run/secrets", str(daemon.home))
     daemon.env["CORTEX_SUPERVISOR_SUPERVISOR__REMOTE__PORT"] = str(remote.port)

@@ -304,6 +304,12 @@ def test_a_variable_in_the_data_folders_variable_is_expanded_for_the_unit(home, 
     assert f"CORTEX_SUPERVISOR_CORTEX__DATA_DIR={home}/graph" in values(user_unit(), "Environment")
 
 
+def test_the_system_unit_lets_cortex_have_its_network_and_says_how_to_let_accounts_in(tmp_path):
+    result = CliRunner().invoke(cli, ["service", "install", "--run-as", ME])
+    assert f"Only {ME} and root may connect" in result.stdout and 'accounts: ["NAME"]' in result.stdout
+    assert "\nRestrictNamespaces=user net\n" in (tmp_path / "system" / units.UNIT).read_text()
+
+
 def test_the_system_unit_may_write_scheduled_backups(home, tmp_path):
     (folder := tmp_path / "backups").mkdir()
     (home / "settings.json5").write_text(json.dumps({"supervisor": {"backup": {"folder": str(folder)}}}))

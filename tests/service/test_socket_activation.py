@@ -7,13 +7,22 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.api import HEALTH, stored_triples
+from tests.support.accounts import STRANGER, as_account
+from tests.support.api import HEALTH, TRIPLES, stored_triples
 from tests.support.net import wait_until
 
 # systemd-socket-activate becomes its command, so this shell does what systemd would: it keeps the socket, and gives
 # it to one daemon after another. Each line on its input starts the next.
 KEEPER = """while sh -c 'LISTEN_PID=$$ exec "$@"' - "$@" </dev/null && read -r _; do :; done"""
 SYSTEMD_VARIABLES = {"WATCHDOG_USEC": "30000000", "INVOCATION_ID": "0" * 32, "JOURNAL_STREAM": "8:1"}
+
+
+def test_both_guards_hold_on_a_socket_from_systemd(own_loopback, make_daemon, systemd_program):
+    daemon = make_daemon(hidden=True)
+    activate = [systemd_program("systemd-socket-activate"), f"--listen=127.0.0.1:{daemon.port}", "--setenv=HOME"]
+    assert daemon.start(prefix=activate).status()["cortex"]["openBecause"] is None
+    with as_account(STRANGER):
+        assert daemon.http.get(TRIPLES).status == 403
 
 
 def test_connections_wait_while_the_daemon_restarts_and_cortex_inherits_nothing(

@@ -41,9 +41,10 @@ class Daemon:
 
     `binary` is a real Cortex, or None for the stand-in with the environment `standin_env`, or False for none at all.
     `cortex` and `supervisor` are merged into those blocks of the settings. With `quick` false, the rest are defaults.
+    With `hidden`, `upstreamPort` is unset, so `upstream` does not reach Cortex.
     """
 
-    def __init__(self, home, binary=None, *, cortex=None, supervisor=None, standin_env=None, quick=True):
+    def __init__(self, home, binary=None, *, cortex=None, supervisor=None, standin_env=None, quick=True, hidden=False):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
         self.layout = Layout(self.home / "data")
@@ -67,6 +68,8 @@ class Daemon:
                 "supervisor": {"upstreamPort": self.upstream_port, "sparePort": self.spare_port},
             },
         )
+        if hidden:
+            del self.settings["supervisor"]["upstreamPort"]
         self.configure(cortex=cortex, supervisor=supervisor)
         if binary is not False:
             self.install(binary, standin_env)

@@ -26,6 +26,7 @@ _FALLBACKS = ("archive", "stale", "empty", "queued", "skipped", "unavailable")
 _REFUSALS = (
     "BODY_TIMEOUT",
     "FORBIDDEN",
+    "ACCOUNT_NOT_ALLOWED",
     "HEADERS_TOO_LARGE",
     "INVALID_INPUT",
     "PAYLOAD_TOO_LARGE",

@@ -1,5 +1,6 @@
 """`demo`: the daemon on throwaway data, with things to try."""
 
+import errno
 import json
 import os
 import shlex
@@ -33,6 +34,7 @@ def demo(config: Path | None) -> None:
     with scratch_folder("cortex-demo-") as folder:
         hidden = _hide_own_settings(folder)
         wanted = _read_settings(config) if config else {}
+        wanted.get("supervisor", {}).pop("upstreamPort", None)
         configured = wanted.get("cortex", {}).get("binaryPath")
         if binary := locate(Path(configured) if configured else None):
             which = f"the real Cortex ({binary})"
@@ -73,6 +75,8 @@ def _read_settings(config: Path) -> Values:
 
 
 def _throwaway_settings(folder: Path, binary: Path) -> Values:
+    from cortex_supervisor.settings.models import Supervisor
+
     # Through a script of ours, an `update` cannot replace the user's binary, and one kill command works every time.
     script = folder / "aingle-cortex"
     note_pid = f'[ "$1" = --version ] || echo $$ > {shlex.quote(str(folder / "cortex.pid"))}'
@@ -82,9 +86,13 @@ def _throwaway_settings(folder: Path, binary: Path) -> Values:
         port, upstream, spare = (
             held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
         )
+    # Unset, `upstreamPort` hides the demo's Cortex, but would have it attach to one that runs on the default port.
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        is_free = probe.connect_ex(("127.0.0.1", Supervisor().upstream_port)) == errno.ECONNREFUSED
     return {
         "cortex": {"host": "127.0.0.1", "port": port, "dataDir": str(folder / "data"), "binaryPath": str(script)},
-        "supervisor": {"upstreamPort": upstream, "sparePort": spare},
+        "supervisor": {"sparePort": spare} | ({} if is_free else {"upstreamPort": upstream}),
     }
 
 

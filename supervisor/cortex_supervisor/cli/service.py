@@ -95,6 +95,11 @@ def install(
         commands.append([*systemctl, "enable", "--now", names.service])
     say(f"The service runs as {found.account.name}, on {found.data}. To start it:")
     say("\n".join(f"  {shlex.join(command)}" for command in commands))
+    if not user and found.settings.supervisor.accounts == ():
+        say(
+            f"Only {found.account.name} and root may connect. To let in the accounts that your clients run as, "
+            'put `accounts: ["NAME"]` in the supervisor block of its settings, and reload.'
+        )
     if user:
         say("To start it at boot, and keep it running when you log out:\n  loginctl enable-linger")
 

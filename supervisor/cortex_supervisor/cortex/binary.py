@@ -146,9 +146,10 @@ def known_fault(version: Version) -> str | None:
     return None
 
 
-def arguments(settings: "Settings", database: Path) -> list[str]:
+def arguments(settings: "Settings", database: Path, address: tuple[str, int] | None = None) -> list[str]:
     """What follows the binary on Cortex's command line."""
-    result = ["--host", "127.0.0.1", "--port", str(settings.supervisor.upstream_port), "--db", str(database)]
+    host, port = address or ("127.0.0.1", settings.supervisor.upstream_port)
+    result = ["--host", host, "--port", str(port), "--db", str(database)]
     p2p = settings.cortex.p2p
     if p2p.enabled:
         result += ["--p2p", "--p2p-port", str(p2p.port)]

@@ -10,14 +10,16 @@ from cortex_supervisor.doctor.findings import Finding, Installation, Occupants, 
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.ownership.callers import Callers, uid_of
 from cortex_supervisor.ownership.children import Claim
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
 from cortex_supervisor.ownership.ownership import UPSTREAM_HOST, database_holder
 from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant, occupant_for, reachable
 from cortex_supervisor.ownership.processes import name_of
-from cortex_supervisor.settings.current import Current, may_move_upstream
+from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.load import Loaded
+from cortex_supervisor.upstream.enclosure import Enclosure, needs_network
 from cortex_supervisor.upstream.lanes import usable_lanes
 from cortex_supervisor.upstream.pool import authority, describe
 from cortex_supervisor.words import counted
@@ -40,7 +42,9 @@ def find_occupants(loaded: Loaded) -> Occupants:
 
     async def look_at(host: str, port: int) -> Occupant:
         with suppress(SupervisorError):  # A record that cannot be read is reported with the ports.
-            if not ((child := find_orphan(layout)) and child[1] == port):
+            if (child := find_orphan(layout)) and current.hides_cortex and port == supervisor.upstream_port:
+                return Occupant.CORTEX  # Ours, wherever it listens.
+            if not (child and child[1] == port):
                 return await occupant_for(layout, Claim(), current, host, port)
         return await occupant(current, host, port)
 
@@ -61,6 +65,54 @@ def examine_ports(installation: Installation) -> Iterator[Finding]:
     yield _spare_port(installation)
     if installation.settings.supervisor.remote.host:
         yield _remote_listener(installation)
+    yield _account_guard(installation)
+    yield _network_guard(installation)
+
+
+def _account_guard(installation: Installation) -> Finding:
+    accounts = installation.settings.supervisor.accounts
+    if accounts == "any":
+        return ok('Every local account can use the main port, since supervisor.accounts is "any".')
+    with closing(Callers()) as callers:
+        if not callers.can_tell:
+            message = "Every local account can use the main port, since this system does not tell who connects."
+            return warning(
+                "accounts_unchecked", message, "Keep secrets in Cortex only if you trust every account here."
+            )
+    if unknown := [str(each) for each in accounts if uid_of(each) is None]:
+        message = f"supervisor.accounts: this machine has no account named {' or '.join(unknown)}."
+        return warning("account_unknown", message, "Correct the name. A uid is written without quotes.")
+    others = f", and {', '.join(map(str, accounts))}" if accounts else ""
+    return ok(f"Of the local accounts, the main port admits only the daemon's and root{others}.")
+
+
+def _network_guard(installation: Installation) -> Finding:
+    settings, status = installation.settings, installation.status
+    if not _hides_cortex(installation):
+        port = settings.supervisor.upstream_port
+        return ok(f"Every local account and web page can reach Cortex on port {port}: supervisor.upstreamPort is set.")
+    if not settings.cortex.auto_start:
+        return ok("Cortex's own port is not guarded, since cortex.autoStart is false.")
+    if status and status["cortex"]["port"]:  # The daemon may have limits that this process has not.
+        why = status["cortex"].get("openBecause", "an earlier release started it")
+    elif not (why := needs_network(settings)):
+        try:
+            Enclosure.make().close()
+        except OSError as error:
+            why = str(error)
+    if not why:
+        return ok("Cortex gets a network of its own, which no other account and no web page can reach.")
+    mend = (
+        "Remove that cause, and restart the daemon. Under systemd, first run `cortex-supervisor service install` again."
+    )
+    if status and status["cortex"]["port"] in (settings.supervisor.upstream_port, settings.cortex.port):
+        return warning("cortex_open", f"Every local account and web page can reach Cortex, since {why}.", mend)
+    message = f"Other local accounts can reach Cortex, since {why}. Its address is random, to keep web pages out."
+    return warning("cortex_open", message, mend)
+
+
+def _hides_cortex(installation: Installation) -> bool:
+    return Current(installation.settings, installation.layout.data).hides_cortex
 
 
 def _main_port(installation: Installation) -> Finding:
@@ -84,13 +136,18 @@ def _upstream_port(installation: Installation) -> Finding:
             return ok(f"{setting}: port {port} is free.")
         message = f"{setting}: no Cortex listens on port {port}, and cortex.autoStart is false."
         return fault("nothing_to_attach", message, "Start a Cortex on that port, or set cortex.autoStart to true.")
-    if (child := find_orphan(installation.layout)) and child[1] == port:
+    if (child := find_orphan(installation.layout)) and child[1] != port and _hides_cortex(installation):
+        if installation.status:
+            return ok(f"{setting} is not set. The daemon's Cortex is PID {child[0]}.")
+        message = f"The Cortex of an earlier run is still there (PID {child[0]})."
+        return warning("orphan", message, "Start the supervisor, which stops it safely.")
+    if child and child[1] == port:
         if installation.status:
             return ok(f"{setting}: port {port} is held by the daemon's Cortex (PID {child[0]}).")
         message = f"{_holder(setting, found, port)} It is the child of an earlier run."
         return warning("orphan", message, "Start the supervisor, which stops it safely.")
-    if found is not Occupant.CORTEX and may_move_upstream(installation.settings):
-        return ok(f"{_holder(setting, found, port)} The setting is not set, so Cortex gets a free port.")
+    if found is not Occupant.CORTEX and spawns and _hides_cortex(installation):
+        return ok(f"{_holder(setting, found, port)} The setting is not set, so our Cortex does not need it.")
     if found is not Occupant.CORTEX:
         return _taken(setting, found, port)
     if not spawns:

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 
@@ -13,16 +13,17 @@ from cortex_supervisor.ownership.children import cortexes_among
 from cortex_supervisor.ownership.processes import live_members, signal_group, started_since_boot
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.upstream.enclosure import Enclosure
 from cortex_supervisor.upstream.pool import Pool
 
 _CLOCK_SLACK = 1.5
 
 
-def record_child(layout: Layout, pid: int, port: int) -> None:
+def record_child(layout: Layout, pid: int, host: str, port: int) -> None:
     # It may be gone already; and on a full disk, running Cortex matters more than this.
     with suppress(psutil.Error, OSError):
         started = started_since_boot(psutil.Process(pid))
-        write_record(layout.child_record, {"pid": pid, "started": started, "port": port}, durable=False)
+        write_record(layout.child_record, {"pid": pid, "started": started, "host": host, "port": port}, durable=False)
 
 
 def find_orphan(layout: Layout) -> tuple[int, int] | None:
@@ -40,17 +41,19 @@ def find_orphan(layout: Layout) -> tuple[int, int] | None:
 
 
 async def stop_orphan(layout: Layout, current: Current, host: str) -> int | None:
-    """Returns its PID, if there was one."""
+    """Returns its PID, if there was one. `host` is for a record that has none."""
     if (found := find_orphan(layout)) is None:
         return None
     group, port = found
     signal_group(group, signal.SIGCONT)
-    pool = Pool(current, host, port)
-    try:
-        with suppress(Failure):
-            await pool.ask("POST", "flush")
-    finally:
-        pool.close()
+    host = (read_record(layout.child_record) or {}).get("host", host)
+    with suppress(Failure, OSError), ExitStack() as held:
+        member = next((process.pid for process in live_members(group)), group)
+        if enclosure := await asyncio.to_thread(Enclosure.around, member):
+            held.callback(enclosure.close)
+        pool = Pool(current, host, port, enclosure=enclosure)
+        held.callback(pool.close)
+        await pool.ask("POST", "flush")
     signal_group(group, signal.SIGTERM)
     deadline = time.monotonic() + current.settings.supervisor.stop.kill_ms / 1000
     while live_members(group):

@@ -14,10 +14,9 @@ from cortex_supervisor.ownership.address import Address
 from cortex_supervisor.ownership.children import Claim
 from cortex_supervisor.ownership.lock import Lock
 from cortex_supervisor.ownership.orphan import find_orphan
-from cortex_supervisor.ownership.ports import Occupant, describe_holder, free_port, occupant_for, reachable
+from cortex_supervisor.ownership.ports import Occupant, describe_holder, occupant_for, reachable
 from cortex_supervisor.ownership.processes import with_open
-from cortex_supervisor.settings.current import Current, may_move_upstream
-from cortex_supervisor.upstream.pool import accepts
+from cortex_supervisor.settings.current import Current
 
 log = structlog.get_logger()
 
@@ -51,6 +50,7 @@ class Ownership:
     def __init__(self, current: Current, layout: Layout, address: Address) -> None:
         self.lock = Lock(layout)
         self._claim = Claim()
+        self._default_port_is_anothers = False
         self._current = current
         self._layout = layout
         self.address = address
@@ -67,11 +67,7 @@ class Ownership:
                 address.take_spare_port()
                 return
             # Mayros locks before it spawns, so while it holds the lock the clients' port must stay free for it.
-            if (
-                find_orphan(self._layout)
-                or isinstance(await self._look_upstream(), Attach)
-                or not (holder := self.lock.read().holder)
-            ):
+            if find_orphan(self._layout) or await self._look_upstream() or not (holder := self.lock.read().holder):
                 address.take_main_port()
                 return
             if time.monotonic() >= deadline:
@@ -105,7 +101,7 @@ class Ownership:
             if holder := self.lock.read().holder:
                 return Wait(f"{holder} still holds the lock, and may start its own again")
             address.take_main_port()
-        if isinstance(upstream := await self._look_upstream(), Attach):
+        if upstream := await self._look_upstream():
             return upstream
         if not settings.cortex.auto_start:
             return Wait(f"cortex.autoStart is false, and none listens on port {settings.supervisor.upstream_port}")
@@ -115,32 +111,21 @@ class Ownership:
             return Wait(f"{held}. Ours starts as soon as it lets go", blocked=True)
         if holder := self.lock.take():
             return Wait(f"{holder} holds the lock")
-        self._claim_port(upstream)
+        if not self._current.hides_cortex and not self._claim.take(port := settings.supervisor.upstream_port):
+            raise ConfigurationError(f"port {port} is kept for {Occupant.CHILD.value}. Change supervisor.upstreamPort.")
         return Spawn(found)
 
-    async def _look_upstream(self) -> Attach | int | None:
-        """A Cortex to attach to; else the port for our child, or None if it has to have another."""
+    async def _look_upstream(self) -> Attach | None:
         current = self._current
-        if moved := current.moved_upstream_port:
-            return None if await accepts(UPSTREAM_HOST, moved) else moved
         port = current.settings.supervisor.upstream_port
-        if not may_move_upstream(current.settings):
+        if not current.may_move_upstream:
             found = await self._has_cortex(UPSTREAM_HOST, port, "supervisor.upstreamPort")
-            return Attach(UPSTREAM_HOST, port) if found else port
+            return Attach(UPSTREAM_HOST, port) if found else None
+        if self._default_port_is_anothers:  # Asking it again would hold up every restart.
+            return None
         occupant = await occupant_for(self._layout, self._claim, current, UPSTREAM_HOST, port)
-        if occupant is Occupant.CORTEX:
-            return Attach(UPSTREAM_HOST, port)
-        return port if occupant is Occupant.NOBODY else None
-
-    def _claim_port(self, port: int | None) -> None:
-        current = self._current
-        while port is None or not self._claim.take(port):
-            if not (current.moved_upstream_port or may_move_upstream(current.settings)):
-                raise ConfigurationError(
-                    f"port {port} is kept for {Occupant.CHILD.value}. Change supervisor.upstreamPort."
-                )
-            current.moved_upstream_port = port = free_port(UPSTREAM_HOST)
-            log.info("the default upstreamPort is taken, so Cortex gets another", port=port)
+        self._default_port_is_anothers = occupant not in (Occupant.NOBODY, Occupant.CORTEX)
+        return Attach(UPSTREAM_HOST, port) if occupant is Occupant.CORTEX else None
 
     async def _has_cortex(self, host: str, port: int, setting: str) -> bool:
         found = await occupant_for(self._layout, self._claim, self._current, host, port)

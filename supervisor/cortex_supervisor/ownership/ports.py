@@ -1,7 +1,6 @@
 """Finding out who holds a port."""
 
 import asyncio
-import socket
 from contextlib import suppress
 from enum import Enum
 
@@ -9,9 +8,10 @@ import psutil
 
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.ownership.callers import FORBIDDEN_CODE, listens_for_another
 from cortex_supervisor.ownership.children import Claim, is_supervised, on_other_data
 from cortex_supervisor.ownership.processes import name_of
-from cortex_supervisor.settings.current import Current, may_move_upstream
+from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.models import Cortex
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.pool import Pool, accepts
@@ -24,6 +24,7 @@ class Occupant(Enum):
     CORTEX = "a Cortex"
     CHILD = "the Cortex of another cortex-supervisor"
     OTHER_DATA = "a Cortex with another data folder"
+    OTHER_ACCOUNT = "a process of another account"
     SUPERVISOR = "another cortex-supervisor"
     STRANGER = "a server that is not Cortex"
     SILENT = "a process that does not answer"
@@ -44,7 +45,7 @@ async def occupant(current: Current, host: str, port: int) -> Occupant:
     try:
         # Cortex has no such route, whereas a server that agrees to everything has.
         ours = await pool.send(pool.anonymous_request("GET", "/_supervisor/status"), health.timeout_ms / 1000, None)
-        if ours.ok and {"cortex", "breakers"} <= ours.fields().keys():
+        if ours.fields().get("code") == FORBIDDEN_CODE or (ours.ok and {"cortex", "breakers"} <= ours.fields().keys()):
             return Occupant.SUPERVISOR
         if ours.status not in (404, 429):
             return Occupant.STRANGER
@@ -58,6 +59,11 @@ async def occupant(current: Current, host: str, port: int) -> Occupant:
 
 async def occupant_for(layout: Layout, claim: Claim, current: Current, host: str, port: int) -> Occupant:
     """As `occupant`, but CORTEX is one that a supervisor of this folder may use."""
+    supervisor = current.settings.supervisor
+    # Anybody can take the default port, and would be sent all that our clients store.
+    is_unasked = current.may_move_upstream and port == supervisor.upstream_port
+    if is_unasked and listens_for_another("127.0.0.1", port, supervisor.accounts):
+        return Occupant.OTHER_ACCOUNT
     found = await occupant(current, host, port)
     if found is not Occupant.CORTEX:
         return found
@@ -65,15 +71,9 @@ async def occupant_for(layout: Layout, claim: Claim, current: Current, host: str
     if claim.is_anothers(port) or any(map(is_supervised, others)):
         return Occupant.CHILD
     # A second profile has not asked for the default port: whatever runs there is the first one's.
-    is_second_profile = may_move_upstream(current.settings) and current.settings.cortex.port != _USUAL_PORT
-    if others and is_second_profile and port == current.settings.supervisor.upstream_port:
+    if others and is_unasked and current.settings.cortex.port != _USUAL_PORT:
         return Occupant.OTHER_DATA
     return found
-
-
-def free_port(host: str) -> int:
-    with socket.create_server((host, 0)) as server:
-        return int(server.getsockname()[1])
 
 
 def _sounds_like_cortex(health: Answer) -> bool:

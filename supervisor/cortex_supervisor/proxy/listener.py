@@ -8,6 +8,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
+from typing import Any
 
 import structlog
 
@@ -22,7 +23,7 @@ class Listener:
     def __init__(
         self,
         listening: socket.socket,
-        admit: Callable[[socket.socket], asyncio.Protocol],
+        admit: Callable[[socket.socket, Any], asyncio.Protocol],
         lost: Callable[[asyncio.Protocol], None],
         tls: Callable[[], ssl.SSLContext | None] = lambda: None,
     ) -> None:
@@ -51,7 +52,7 @@ class Listener:
     def _accept(self) -> None:
         for _ in range(AT_ONCE):
             try:
-                connection, _ = self._socket.accept()
+                connection, peer = self._socket.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
             except OSError as error:  # Out of descriptors or memory.
@@ -59,7 +60,7 @@ class Listener:
                 self._loop.remove_reader(self._socket.fileno())
                 self._loop.call_later(PAUSE_SECONDS, self._resume)
                 return
-            task = self._loop.create_task(self._connect(connection, self._admit(connection)))
+            task = self._loop.create_task(self._connect(connection, self._admit(connection, peer)))
             self._connecting.add(task)
             task.add_done_callback(self._connecting.discard)
 

@@ -8,12 +8,13 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
 from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.ownership.callers import FORBIDDEN_CODE, Callers, refusal
 from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.proxy.call import Client
 from cortex_supervisor.proxy.idempotency import KEY_HEADER, Idempotency
@@ -33,6 +34,7 @@ LONGEST_TARGET = 65_534  # As in Cortex.
 IDLE_SECONDS = 75.0
 
 _OURS = re.compile(r"/health(\?|$)|/_supervisor([/?]|$)")
+_OPEN_TO_ALL = re.compile(r"(/health|/api/v1/health|/_supervisor/(health|metrics))(\?|$)")
 
 OwnRoutes = Callable[[web.BaseRequest, Request], Awaitable[Answer | web.StreamResponse]]
 
@@ -74,6 +76,14 @@ class _Connections(web.Server):
         self.open.add(handler)
         return handler
 
+    def served_by(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> web.RequestHandler:
+        """A connection with a handler of its own. That lasts for a request that outlives the connection."""
+        usual, self.request_handler = self.request_handler, handle
+        try:
+            return self()
+        finally:
+            self.request_handler = usual
+
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         self.forget(handler)
         if body := self.unread.pop(handler, None):
@@ -104,6 +114,7 @@ class Server:
         self._own_routes = own_routes
         self._remote_routes = remote_routes
         self._traffic = traffic
+        self._callers = Callers()
         self._listeners: list[Listener] = []
         self._winding_down = False
         self._busy: set[web.RequestHandler] = set()
@@ -136,16 +147,26 @@ class Server:
         self._local.pre_shutdown()
         self._remote.pre_shutdown()
         await asyncio.gather(self._local.shutdown(timeout), self._remote.shutdown(timeout))
+        self._callers.close()
 
     def _stop_accepting(self) -> None:
         self._winding_down = True
         for listener in self._listeners:
             listener.stop()
 
-    def _accept(self, _: socket.socket) -> asyncio.Protocol:
-        return self._open_one(self._local, self._current.settings.supervisor.limits.connections)
+    def _accept(self, connection: socket.socket, peer: Any) -> asyncio.Protocol:
+        local, limit = self._local, self._current.settings.supervisor.limits.connections
+        if len(local.open) < limit and (uid := self._callers.other_account(connection, peer)) is not None:
+            return local.served_by(partial(self._handle, account=uid))
+        return self._open_one(local, limit)
 
-    def _accept_remote(self, connection: socket.socket) -> asyncio.Protocol:
+    def _check_account(self, incoming: web.BaseRequest, uid: int) -> None:
+        """For each request, so that a reload applies to open connections too."""
+        is_open = incoming.method in ("GET", "HEAD") and _OPEN_TO_ALL.match(incoming.raw_path)
+        if not (is_open or self._callers.admits(uid, self._current.settings.supervisor.accounts)):
+            raise TurnedAway(403, FORBIDDEN_CODE, refusal(uid))
+
+    def _accept_remote(self, connection: socket.socket, _: Any) -> asyncio.Protocol:
         """At the limit, the connection that has gone longest without showing a token makes room."""
         remote, limit = self._remote, self._current.settings.supervisor.limits.connections
         if (descriptors := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
@@ -163,12 +184,16 @@ class Server:
         self._traffic.refusals[turned.code] += 1
         return _Full(turned.answer)
 
-    async def _handle(self, incoming: web.BaseRequest, is_remote: bool = False) -> web.StreamResponse:
+    async def _handle(
+        self, incoming: web.BaseRequest, is_remote: bool = False, account: int | None = None
+    ) -> web.StreamResponse:
         settings, connection = self._current.settings, incoming.protocol
         supervisor = settings.supervisor
         booked, share, answer_size = None, Share(self._proxy.budget), 0
         self._busy.add(connection)
         try:
+            if account is not None:
+                self._check_account(incoming, account)
             if not is_remote:
                 head = read_head(incoming.raw_headers, settings.cortex.host, supervisor.allowed_hosts)
             elif (head := self.gate.admit(incoming)) is not ANONYMOUS:

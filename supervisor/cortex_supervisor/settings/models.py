@@ -270,9 +270,19 @@ class Remote(Section):
         return clients
 
 
+def _accounts(value: object) -> object:
+    def is_account(each: object) -> bool:
+        return (type(each) is int and each >= 0) or (isinstance(each, str) and each != "")
+
+    if value == "any" or (isinstance(value, list | tuple) and all(map(is_account, value))):
+        return value
+    raise ValueError('expected a list of names or uids, such as ["agent", 1001], or "any"')
+
+
 class Supervisor(Section):
     upstream_port: Port = 19092
-    """Where Cortex itself listens, always on loopback. If this is unset and its default is taken, on a free port."""
+    """Set it to have Cortex listen on this port of 127.0.0.1, open to every local account. Unset, our Cortex has no
+    open port, and the default is only where we look for one to attach to."""
     spare_port: Port = 19093
     """The proxy's port while a bare Cortex holds `cortex.port`."""
     extra_args: tuple[ExtraArgument, ...] = ()
@@ -281,6 +291,8 @@ class Supervisor(Section):
     """More environment variables for Cortex."""
     allowed_hosts: tuple[str, ...] = ()
     """Names accepted in `Host` and `Origin` besides loopback's."""
+    accounts: Annotated[tuple[str | int, ...] | Literal["any"], BeforeValidator(_accounts)] = ()
+    """Local accounts, by name or uid, that may use the main port besides our own and root; or `"any"`."""
     lanes: Annotated[int, Field(strict=True, ge=1, le=60_000)] | None = None
     """Loopback addresses to connect from, each with its own 100 requests a minute. Unset, there are 4,096, and more
     as they are needed. 1 turns that off."""

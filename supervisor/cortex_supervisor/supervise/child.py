@@ -50,7 +50,13 @@ class Exit(NamedTuple):
 
 
 class Child:
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], mask: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        mask: Callable[[str], str],
+        entrance: Sequence[str] = (),
+    ) -> None:
         """Call this on the main thread: the signal that ties the child to us follows the thread that spawned it."""
         self.output: deque[str] = deque(maxlen=KEPT_LINES)
         self._loop = asyncio.get_running_loop()
@@ -58,7 +64,7 @@ class Child:
         self._mask = mask
         self._partial = b""
         self._asked_to_end = False
-        command = [*dying_with_us(), *command]
+        command = [*entrance, *dying_with_us(), *command]  # A change of credentials can undo the tie, so it is last.
         self._pipe, its_end = os.pipe()
         try:
             # In a session of its own, so that Ctrl-C reaches only us and we can flush first.

@@ -106,6 +106,7 @@ class Lifecycle:
             while not self._orders.empty():
                 self._orders.get_nowait()[1].set_exception(SupervisorError("the supervisor has stopped."))
             await self._runner.reap()
+            self._runner.close()
             self._ownership.release()
         self._phases.fire(Event.ENDED)
 

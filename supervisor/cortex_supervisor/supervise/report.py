@@ -118,6 +118,7 @@ class Report:
             "owned": runner.child is not None,
             "pid": pid,
             "port": runner.pool.port if runner.pool else None,
+            "openBecause": runner.open_because,
             "version": str(runner.version) if runner.version else None,
             "warning": f"This version is newer than we know: {binary.UNKNOWN_ROUTES}." if is_newer else None,
             "restarts": sum(self.supervisor.lifecycle.restarts.values()),

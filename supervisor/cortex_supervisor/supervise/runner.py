@@ -32,6 +32,7 @@ from cortex_supervisor.supervise.snapshot_guard import SnapshotGuard
 from cortex_supervisor.update.binaries import Binaries
 from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.contents import read_memory_stats
+from cortex_supervisor.upstream.enclosure import Enclosure, Refused, needs_network, random_address
 from cortex_supervisor.upstream.lanes import usable_lanes
 from cortex_supervisor.upstream.pool import ErrorAnswer, Pool
 from cortex_supervisor.waiting import in_thread
@@ -72,6 +73,9 @@ class Runner:
         self.liveness = Liveness()
         self.binaries = Binaries(layout)
         self.lanes = usable_lanes(current.settings.supervisor.lanes)
+        self.open_because: str | None = None
+        """Why other accounts can reach the latest Cortex, if they can."""
+        self._enclosure: Enclosure | Refused | None = None
         self._current = current
         self._layout = layout
         self._phases = phases
@@ -131,6 +135,7 @@ class Runner:
 
     async def attach(self, host: str, port: int) -> None:
         pool, prober = self._connect(host, port)
+        self.open_because = "the supervisor did not start it"
         self.liveness.observe((await prober.scan()).sign, requests_succeeded=True)
         self.version = None
         with suppress(Failure, KeyError, TypeError):
@@ -195,6 +200,12 @@ class Runner:
         self.child = self.pool = self.prober = self.serving_since = None
         return ended
 
+    def close(self) -> None:
+        """After the last `reap`."""
+        if isinstance(self._enclosure, Enclosure):
+            self._enclosure.close()
+        self._enclosure = None
+
     async def _flush(self, pool: Pool, insist: bool) -> None:
         if not pool.owned:
             return
@@ -252,17 +263,47 @@ class Runner:
         settings = self._current.for_child()
         secrets = child_secrets(self._current.secrets_dir, os.environ)
         self._logbook.conceal(secrets.values())
-        command = [str(path), *binary.arguments(settings, database)]
-        self.child = child = Child(command, binary.environment(settings, secrets, os.environ), self._logbook.mask)
-        port = settings.supervisor.upstream_port
-        record_child(self._layout, child.pid, port)
-        pool, _ = self._connect(UPSTREAM_HOST, port, lanes=self.lanes, owned=True)
+        enclosure = self._enclose()
+        address = random_address() if self._current.hides_cortex else (UPSTREAM_HOST, settings.supervisor.upstream_port)
+        command = [str(path), *binary.arguments(settings, database, address)]
+        environment = binary.environment(settings, secrets, os.environ)
+        self.child = child = Child(command, environment, self._logbook.mask, enclosure.entrance if enclosure else ())
+        record_child(self._layout, child.pid, *address)
+        pool, _ = self._connect(*address, lanes=self.lanes, owned=True, enclosure=enclosure)
         child.exited.add_done_callback(lambda ended: pool.close(f"it {ended.result().description}"))
         return child, pool
 
-    def _connect(self, host: str, port: int, *, lanes: int = 1, owned: bool = False) -> tuple[Pool, Prober]:
+    def _enclose(self) -> Enclosure | None:
+        current = self._current
+        self.open_because = (
+            needs_network(current.settings) if current.hides_cortex else "supervisor.upstreamPort is set"
+        )
+        if self.open_because:
+            return None
+        try:
+            self._enclosure = self._enclosure or Enclosure.make()
+        except Refused as refusal:
+            self._enclosure = refusal
+            log.warning("other accounts can reach Cortex, on a random loopback address", because=str(refusal))
+        if isinstance(self._enclosure, Enclosure):
+            return self._enclosure
+        self.open_because = str(self._enclosure)
+        return None
+
+    def _connect(
+        self, host: str, port: int, *, lanes: int = 1, owned: bool = False, enclosure: Enclosure | None = None
+    ) -> tuple[Pool, Prober]:
         triples = partial(self._keeper.archive.count, Store.TRIPLES)
-        pool = Pool(self._current, host, port, self._phases.watch, lanes=lanes, owned=owned, triples=triples)
+        pool = Pool(
+            self._current,
+            host,
+            port,
+            self._phases.watch,
+            lanes=lanes,
+            owned=owned,
+            triples=triples,
+            enclosure=enclosure,
+        )
         self.pool, self.prober = pool, Prober(pool, self._current, self.liveness)
         self.liveness.failures = 0
         return self.pool, self.prober

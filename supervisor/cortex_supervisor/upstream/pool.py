@@ -18,6 +18,7 @@ from cortex_supervisor.policy.scans import SECONDS_PER_TRIPLE
 from cortex_supervisor.policy.silence import Silence
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream.connection import Connection, Cut, Failure, OnLate, Recipient, Unsent
+from cortex_supervisor.upstream.enclosure import Enclosure
 from cortex_supervisor.upstream.lanes import Lanes
 from cortex_supervisor.upstream.watchdog import Watchdog
 from cortex_supervisor.waiting import Hold, Watch
@@ -65,6 +66,7 @@ class Pool:
         lanes: int = 1,
         owned: bool = False,
         triples: Callable[[], int] = lambda: 0,
+        enclosure: Enclosure | None = None,
     ) -> None:
         self.host = host
         self.port = port
@@ -89,6 +91,7 @@ class Pool:
         """Clients' requests in flight that read the whole graph."""
         self._current = current
         self._triples = triples
+        self._enclosure = enclosure
         self._connections: set[Connection] = set()
         self._idle: defaultdict[str | None, list[Connection]] = defaultdict(list)
         self._remote_of: dict[Connection, str] = {}
@@ -167,7 +170,7 @@ class Pool:
         """After a broken connection: was that Cortex dying? Its sockets close a moment before its exit is seen."""
         if await self._closes_within(0.05):
             return True
-        if await accepts(self.host, self.port):
+        if await accepts(self.host, self.port, self._enclosure):
             return self.closed.is_set()
         if not self.owned:
             self.close("it no longer accepts connections")
@@ -234,10 +237,10 @@ class Pool:
             hold.left = max(0.0, hold.left - (time.monotonic() - started))
         if self.closed.is_set():
             raise Unsent("Cortex is gone")
-        connection, open_connection = Connection(allowance, self._on_free), asyncio.get_running_loop().create_connection
+        connection = Connection(allowance, self._on_free)
         try:
             async with asyncio.timeout(timeout):
-                await open_connection(lambda: connection, self.host, self.port, local_addr=(lane, 0) if lane else None)
+                await _open(connection, self.host, self.port, lane, self._enclosure)
         except OSError as error:
             allowance.refund()
             raise Unsent(f"cannot connect: {describe(error)}") from error
@@ -291,11 +294,20 @@ class Sender:
             raise OutOfTime("it is still busy with an earlier request") from None
 
 
-async def accepts(host: str, port: int) -> bool:
+async def _open(
+    protocol: asyncio.Protocol, host: str, port: int, lane: str | None, enclosure: Enclosure | None
+) -> asyncio.Transport:
+    create = asyncio.get_running_loop().create_connection
+    if enclosure:
+        return (await create(lambda: protocol, sock=await enclosure.connect(host, port, lane)))[0]
+    return (await create(lambda: protocol, host, port, local_addr=(lane, 0) if lane else None))[0]
+
+
+async def accepts(host: str, port: int, enclosure: Enclosure | None = None) -> bool:
     """Whether anything listens there. A listener too busy to accept within a second is still one."""
     try:
         async with asyncio.timeout(1):
-            transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, host, port)
+            transport = await _open(asyncio.Protocol(), host, port, None, enclosure)
     except OSError as error:
         return isinstance(error, TimeoutError)
     transport.close()
