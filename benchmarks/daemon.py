@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -97,6 +98,8 @@ def _install(home: Path, upstream: Upstream, settings: Mapping[str, object] | No
     elif upstream == "cortex":
         _binary(home).symlink_to(peers.find("cortex"))
     fixed = {"upstreamPort": upstream_port} if upstream == "nginx" else {}  # It does not read Cortex's flags.
+    if not fixed:
+        socket.create_server(("127.0.0.1", 19092)).close()  # The daemon would attach to a Cortex that runs there.
     document = {
         "cortex": {"port": port, "dataDir": str(home / "data"), "binaryPath": str(_binary(home))},
         "supervisor": {**fixed, "sparePort": free_port(), **(settings or {})},

@@ -96,7 +96,8 @@ def _behind_haproxy(manager: Callable[[int], AbstractContextManager[Stack]], sto
 @contextmanager
 def _ours(settings: dict[str, object] | None, stored: int) -> Iterator[Stack]:
     with daemon("cortex", stored, settings) as ours:
-        yield Stack(ours.port, [ours.pid], ours.home)
+        others = [each.pid for each in psutil.Process(ours.pid).children() if each.pid != ours.cortex_pid()]
+        yield Stack(ours.port, [ours.pid, *others], ours.home)
 
 
 def stack(name: str, our_settings: dict[str, object] | None = None, stored: int = 0) -> AbstractContextManager[Stack]:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -69,6 +70,7 @@ class Daemon:
             },
         )
         if hidden:
+            socket.create_server(("127.0.0.1", 19092)).close()  # It would attach to a Cortex that runs there.
             del self.settings["supervisor"]["upstreamPort"]
         self.configure(cortex=cortex, supervisor=supervisor)
         if binary is not False:

@@ -84,6 +84,7 @@ def test_the_maker_of_sockets_is_replaced_and_cortex_is_left_alone(make_daemon, 
     assert (daemon.child_pid, len(ours.children())) == (child, 2)
 
 
+@pytest.mark.slow
 def test_where_namespaces_are_refused_the_address_is_random_and_doctor_says_so(make_daemon):
     daemon = make_daemon(real_cortex(), quick=False, hidden=True).start(prefix=WITHOUT_NAMESPACES)
     create(daemon.http, "kept")

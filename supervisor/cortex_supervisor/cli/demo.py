@@ -1,13 +1,12 @@
 """`demo`: the daemon on throwaway data, with things to try."""
 
-import errno
 import json
 import os
 import shlex
 import signal
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
@@ -87,12 +86,12 @@ def _throwaway_settings(folder: Path, binary: Path) -> Values:
             held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
         )
     # Unset, `upstreamPort` hides the demo's Cortex, but would have it attach to one that runs on the default port.
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        is_free = probe.connect_ex(("127.0.0.1", Supervisor().upstream_port)) == errno.ECONNREFUSED
+    fixed = {"upstreamPort": upstream}
+    with suppress(OSError), socket.create_server(("127.0.0.1", Supervisor().upstream_port)):
+        fixed = {}
     return {
         "cortex": {"host": "127.0.0.1", "port": port, "dataDir": str(folder / "data"), "binaryPath": str(script)},
-        "supervisor": {"sparePort": spare} | ({} if is_free else {"upstreamPort": upstream}),
+        "supervisor": {**fixed, "sparePort": spare},
     }
 
 
