@@ -140,10 +140,11 @@ def test_it_attaches_on_the_default_port_and_hides_its_own_once_that_one_has_gon
 
 
 def test_another_account_on_the_default_port_is_sent_nothing(make_daemon):
+    daemon = make_daemon(hidden=True)
     with as_account(STRANGER):
         theirs = socket.create_server(("127.0.0.1", DEFAULT_PORT))
     with theirs:
-        assert make_daemon(hidden=True).start().status()["cortex"]["owned"]
+        assert daemon.start().status()["cortex"]["owned"]
         theirs.setblocking(False)
         with pytest.raises(BlockingIOError):
             theirs.accept()
