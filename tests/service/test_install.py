@@ -311,6 +311,12 @@ def test_a_unit_keeps_to_the_state_folder_that_commands_use(home, monkeypatch):
     assert f"XDG_STATE_HOME={home}/state" in values(user_unit(), "Environment")
 
 
+def test_the_system_unit_lets_cortex_have_its_network_and_says_how_to_let_accounts_in(tmp_path):
+    result = CliRunner().invoke(cli, ["service", "install", "--run-as", ME])
+    assert f"Only {ME} and root may connect" in result.stdout and 'accounts: ["NAME"]' in result.stdout
+    assert "\nRestrictNamespaces=user net\n" in (tmp_path / "system" / units.UNIT).read_text()
+
+
 def test_the_system_unit_may_write_scheduled_backups(home, tmp_path):
     (folder := tmp_path / "backups").mkdir()
     (home / "settings.json5").write_text(json.dumps({"supervisor": {"backup": {"folder": str(folder)}}}))

@@ -6,7 +6,7 @@ import shlex
 import signal
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
@@ -33,6 +33,7 @@ def demo(config: Path | None) -> None:
     with scratch_folder("cortex-demo-") as folder:
         hidden = _hide_own_settings(folder)
         wanted = _read_settings(config) if config else {}
+        wanted.get("supervisor", {}).pop("upstreamPort", None)
         configured = wanted.get("cortex", {}).get("binaryPath")
         if binary := locate(Path(configured) if configured else None):
             which = f"the real Cortex ({binary})"
@@ -74,6 +75,8 @@ def _read_settings(config: Path) -> Values:
 
 
 def _throwaway_settings(folder: Path, binary: Path) -> Values:
+    from cortex_supervisor.settings.models import Supervisor
+
     # Through a script of ours, an `update` cannot replace the user's binary, and one kill command works every time.
     script = folder / "aingle-cortex"
     note_pid = f'[ "$1" = --version ] || echo $$ > {shlex.quote(str(folder / "cortex.pid"))}'
@@ -83,9 +86,13 @@ def _throwaway_settings(folder: Path, binary: Path) -> Values:
         port, upstream, spare = (
             held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
         )
+    # Unset, `upstreamPort` hides the demo's Cortex, but would have it attach to one that runs on the default port.
+    fixed = {"upstreamPort": upstream}
+    with suppress(OSError), socket.create_server(("127.0.0.1", Supervisor().upstream_port)):
+        fixed = {}
     return {
         "cortex": {"host": "127.0.0.1", "port": port, "dataDir": str(folder / "data"), "binaryPath": str(script)},
-        "supervisor": {"upstreamPort": upstream, "sparePort": spare, "backup": {"folder": None}},
+        "supervisor": {**fixed, "sparePort": spare, "backup": {"folder": None}},
     }
 
 
