@@ -72,6 +72,7 @@ class ArchiveStatus(TypedDict):
     proofs: int
     bytes: int
     reads: bool
+    answers: dict[str, Literal["archive", "stale", "empty"]]
 
 
 class BackupStatus(TypedDict):
@@ -108,7 +109,7 @@ class Status(TypedDict):
     ready: bool
     stopping: bool
     uptimeSeconds: float
-    dialect: Literal["cortex", "mayros"]
+    dialect: Literal["auto", "cortex", "mayros"]
     cortex: CortexStatus
     breakers: dict[str, Literal["closed", "open", "half-open"]]
     journal: JournalStatus

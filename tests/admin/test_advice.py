@@ -15,7 +15,7 @@ def document(owned=True, stopping=False, **given):
         "incidents": [],
         "cortex": {"state": facts.phase, "owned": owned},
         "breakers": dict.fromkeys(Feature, BreakerState.CLOSED) | dict(facts.breakers),
-        "archive": {"reads": facts.archive_reads},
+        "archive": {"answers": dict.fromkeys(("triples", "memories"), facts.standing)},
         "journal": {"pending": facts.pending},
     }
 
@@ -66,8 +66,9 @@ def test_each_state_answers_the_owners_three_questions(facts, cause, data, actio
         ({"breakers": {"memory": BreakerState.OPEN}}, "memory", "empty", "queued"),
         ({"breakers": {"memory": BreakerState.OPEN}}, "graph", "live", "live"),
         ({"breakers": {"graph": BreakerState.HALF_OPEN}}, "graph", "on trial, or empty", "on trial, or queued"),
-        ({"phase": Phase.FAILED, "archive_reads": True}, "memory", "from the archive", "queued"),
-        ({"phase": Phase.FAILED, "archive_reads": True}, "p2p", "empty", "skipped"),
+        ({"phase": Phase.FAILED, "standing": "archive"}, "memory", "from the archive", "queued"),
+        ({"phase": Phase.FAILED, "standing": "stale"}, "graph", "from the archive, stale", "queued"),
+        ({"phase": Phase.FAILED, "standing": "archive"}, "p2p", "empty", "skipped"),
         ({"silent": True, "breakers": {"graph": BreakerState.OPEN}}, "memory", "empty", "queued"),
         ({"journal_full": True}, "graph", "live", "refused"),
     ],

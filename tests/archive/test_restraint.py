@@ -96,8 +96,8 @@ def test_what_an_unknown_route_did_is_found_by_comparing(make_daemon):
     for name in ("made", "made too"):
         create(daemon.upstream, name)
     accepted(daemon.upstream.delete(f"{api.TRIPLES}/{gone}"))
-    daemon.fault({"path": "/mcp", "status": 200})
-    assert daemon.http.post("/mcp", {}).status == 200
+    daemon.fault({"path": "/unknown", "status": 200})
+    assert daemon.http.post("/unknown", {}).status == 200
     assert rebuilt_after_comparing(daemon) == ["made", "made too"]
 
 
@@ -107,8 +107,8 @@ def test_an_unknown_route_can_undo_writes_that_cortex_has_not_flushed(make_daemo
     accepted(daemon.http.delete(f"{api.TRIPLES}/{create(daemon.http, 'made again')}"))
     accepted(daemon.upstream.delete(f"{api.TRIPLES}/{gone}"))
     create(daemon.upstream, "made again")
-    daemon.fault({"path": "/mcp", "status": 200})
-    assert daemon.http.post("/mcp", {}).status == 200
+    daemon.fault({"path": "/unknown", "status": 200})
+    assert daemon.http.post("/unknown", {}).status == 200
     assert rebuilt_after_comparing(daemon) == ["made again"]
 
 

@@ -58,7 +58,7 @@ def _healthy(url):
         "ready": True,
         "stopping": False,
         "uptimeSeconds": 7300,
-        "dialect": "cortex",
+        "dialect": "auto",
         "archive": {"state": "ready", "triples": 2, "memories": 1, "proofs": 0, "bytes": 0, "reads": True},
         "backup": None,
         "cortex": {

@@ -124,17 +124,7 @@ def test_logs_since_joins_the_rotated_files_to_what_the_daemon_has_kept(invoke, 
     assert "such as 90s" in invoke("logs", "--since", "yesterday").stderr
 
 
-def test_status_suggests_the_dialect_where_mayros_is_set_up(invoke, scripted, own_home):
-    scripted.status["dialect"] = "cortex"
+def test_status_shows_a_dialect_that_is_not_the_default(invoke, scripted):
     assert "dialect" not in invoke("status").stdout
-    file = own_home / ".mayros" / "mayros.json"
-    file.write_text("{}")
-    assert "dialect" not in invoke("status").stdout  # Mayros looks on another port.
-    sidecar = {"config": {"cortex": {"port": scripted.server_port}}}
-    file.write_text(json.dumps({"plugins": {"entries": {"memory-semantic": sidecar}}}))
-    assert 'supervisor.dialect: "mayros"' in invoke("status").stdout
-    file.write_text("{}")
-    scripted.status["url"] = "http://127.0.0.1:19090"
-    assert 'supervisor.dialect: "mayros"' in invoke("status").stdout
     scripted.status["dialect"] = "mayros"
     assert "dialect    mayros\n" in invoke("status").stdout

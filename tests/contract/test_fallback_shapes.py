@@ -18,6 +18,7 @@ from tests.support.net import free_port
 V1 = "/api/v1"
 NOTHING = "<test:nothing> ?p ?o"
 OBJECTS = ["text", 7, -1.5, True, {"node": "test:node"}]
+FITS_ALL = {"query": "SELECT", "embedding": [], "k": 1, "local_tips": [], "addr": "", "peer_url": ""}
 
 READS = [
     ("GET", f"{TRIPLES}?subject=test:nothing", None),
@@ -111,7 +112,7 @@ def test_no_made_up_answer_is_left_out_of_this_file():
     reads |= {("GET", f"{V1}/p2p/status"), ("POST", f"{V1}/dag/sync")}
     emptied, skipped = set(), set()
     for route in ROUTES:
-        request = Request(route.method, route.path, JSON_HEADER, b'{"query": "SELECT"}')
+        request = Request(route.method, route.path, JSON_HEADER, json.dumps(FITS_ALL).encode())
         if route.kind is Kind.READ and empty.empty_result(route, request, P2p()) is not None:
             emptied.add((route.method, route.path))
         if empty.skipped_result(route, request) is not None:

@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cortex_supervisor.cortex.messages import Request
-from cortex_supervisor.cortex.protected import names_any
+from cortex_supervisor.cortex.messages import JSON_HEADER, Request
+from cortex_supervisor.cortex.protected import is_protected, names_any
+from cortex_supervisor.cortex.routes import lookup
 from cortex_supervisor.settings.models import Supervisor
+from tests.support import api
 
 DEFAULTS = Supervisor().protected_names
 
@@ -54,6 +56,26 @@ def test_a_protected_name_is_found_however_it_is_spelt(request_):
 )
 def test_ordinary_and_malformed_requests_are_not_protected(request_):
     assert not names_any(request_, DEFAULTS)
+
+
+@pytest.mark.parametrize(
+    ("method", "target", "document", "expected"),
+    [
+        ("POST", "triples", api.triple("a") | {"subject": "ns:secret:a"}, True),
+        ("POST", "triples/batch", {"triples": [api.triple("a") | {"predicate": "ns:ACL:a"}]}, True),
+        ("POST", "query", {"predicate": "ns:secret:a"}, True),
+        ("GET", "query/subjects?predicate=ns%3Asecret%3Aa", None, True),
+        ("POST", "sparql", {"query": "SELECT * { <ns:secret:a> ?p ?o }"}, True),
+        ("POST", "triples", api.triple("a") | {"object": "arn:secret:a"}, False),
+        ("POST", "query", {"subject": "a", "object": "arn:secret:a"}, False),
+        ("GET", "triples?object=arn:secret:a", None, False),
+        ("POST", "memory/remember", api.memory("arn:secret:a"), False),
+        ("POST", "events", api.events() | {"events": [api.events(1)["events"][0] | {"fields": {"a": ":acl:"}}]}, False),
+    ],
+)
+def test_only_subjects_and_predicates_are_names(method, target, document, expected):
+    request = Request(method, f"/api/v1/{target}", JSON_HEADER, json.dumps(document).encode())
+    assert is_protected(lookup(method, request.path), request, DEFAULTS) == expected
 
 
 def test_an_empty_list_protects_nothing():

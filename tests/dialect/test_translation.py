@@ -10,6 +10,7 @@ from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request
 from cortex_supervisor.cortex.routes import API, lookup
+from cortex_supervisor.dialect.scope import Scope
 
 TRAPS = ["<", ">", '"', "\\", '"subject":"<a>"', '"node":', '"pattern":', '"matches":', "é", "\n"]
 texts = st.lists(st.sampled_from(TRAPS), max_size=5).map("".join)
@@ -18,15 +19,16 @@ triples = st.fixed_dictionaries({"subject": texts, "predicate": texts, "object":
 TRACE = {"subject": "ns:event:a:event:1", "type": "call", "agentId": "ann", "timestamp": "t", "fields": {}}
 
 
-def for_mayros(method, target, document, status=200):
+def for_mayros(method, target, document, status=200, setting="mayros"):
     request = Request(method, f"{API}/{target}")
     answer = Answer(status, body=document) if isinstance(document, bytes) else Answer.of(status, document)
-    return dialect.for_mayros(lookup(method, request.path), request, answer)
+    return dialect.for_mayros(Scope(setting), lookup(method, request.path), request, answer)
 
 
 def for_cortex(method, target, document=None):
     request = Request(method, f"{API}/{target}", JSON_HEADER, json.dumps(document).encode())
-    return dialect.for_cortex(lookup(method, request.path), request)
+    [translated] = dialect.for_cortex(Scope("mayros"), lookup(method, request.path), request)
+    return translated
 
 
 def bracketed(triple, nodes=True):
@@ -46,6 +48,14 @@ def test_names_come_back_as_they_were_stored_and_text_is_untouched(stored):
     assert for_mayros("POST", "triples/batch", batch).json() == {"inserted": stored}
     names = for_mayros("GET", "query/subjects", {"subjects": [each["subject"] for each in shown]}).json()
     assert names == {"subjects": [each["subject"] for each in stored]}
+
+
+@given(st.lists(st.tuples(triples, st.booleans()), min_size=1, max_size=4))
+def test_by_default_only_triples_with_one_of_mayross_subjects_lose_their_brackets(rows):
+    stored = [each | {"subject": "mayros:" * is_theirs + each["subject"]} for each, is_theirs in rows]
+    expected = [each if is_theirs else bracketed(each) for each, (_, is_theirs) in zip(stored, rows, strict=True)]
+    listed = for_mayros("GET", "triples", {"triples": list(map(bracketed, stored))}, setting="auto")
+    assert listed.json() == {"triples": expected}
 
 
 def test_numbers_memories_and_errors_keep_every_byte():
@@ -76,7 +86,7 @@ def test_a_body_in_another_shape_is_left_for_cortex_to_judge(body):
 
 @pytest.mark.parametrize(
     ("second", "cause"),
-    [({"subject": "ns:1"}, r"events\[1\].subject"), (7, r"events\[1\]"), ({"subject": "b:event:1"}, "namespaces")],
+    [({"subject": "ns:1"}, r"events\[1\].subject"), (7, r"events\[1\]")],
 )
 def test_traces_that_have_no_shape_in_cortex_are_refused_by_name(second, cause):
     with pytest.raises(InvalidBody, match=cause):
@@ -87,7 +97,8 @@ def test_traces_are_listed_in_mayross_shape_and_by_its_filters():
     def query(target):
         return dict(parse_qsl(for_cortex("GET", target).target.partition("?")[2]))
 
-    assert query("events?agentId=a%20b&types=call&limit=5") == {"agent": "a b", "type": "call", "limit": "5"}
+    asked = {"namespace": "mayros", "agent": "a b", "type": "call", "limit": "5"}
+    assert query("events?agentId=a%20b&types=call&limit=5") == asked
     assert int(query("events?types=call,reply&limit=1")["limit"]) > 10**9
 
     blank = {"agent_id": "ann", "timestamp": "t", "parent_event": None, "duration_ms": 0, "fields": {"a": "<b>"}}

@@ -135,14 +135,6 @@ def test_a_mayros_that_leaves_the_starting_to_us_is_no_fault(patient):
     assert mayros_faults(patient, {"memory-semantic": {"enabled": False}}) == {}
 
 
-def test_the_dialect_is_suggested_where_mayros_is_found_and_it_is_off(patient):
-    assert "mayros_dialect" not in patient.examine()
-    mayros_faults(patient, {})
-    assert patient.examine()["mayros_dialect"].level == "warning"
-    patient.daemon.configure(supervisor={"dialect": "mayros"})
-    assert "mayros_dialect" not in patient.examine()
-
-
 def test_a_mayros_that_spawns_its_own_cortex_is_a_fault(patient):
     faults = mayros_faults(patient, {"memory-semantic": block(port=patient.daemon.port)})
     assert list(faults) == ["mayros_spawns"]

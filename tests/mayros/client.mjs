@@ -9,6 +9,7 @@ export class Client {
   failures = 0;
   tally = { answers: {}, failedAttempts: 0, slowestMs: 0 };
   #openUntil = 0;
+  static beforeEachRequest = null;
 
   constructor(port) {
     this.base = `http://127.0.0.1:${port}/api/v1`;
@@ -16,6 +17,7 @@ export class Client {
 
   async call(method, path, document) {
     if (performance.now() < this.#openUntil) throw new Error("the breaker is open");
+    await Client.beforeEachRequest?.();
     const started = performance.now();
     const response = await this.#persist(method, path, document);
     const source = response.headers.get("X-Cortex-Fallback") ?? "cortex";

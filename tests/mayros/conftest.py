@@ -14,7 +14,7 @@ NODE = shutil.which("node")
 class Mayros:
     """Shares a home with the daemon, which learns the port and the binary from mayros.json alone."""
 
-    def __init__(self, daemon, *, default_data):
+    def __init__(self, daemon, *, default_data=False, namespace="mayros"):
         block = {key: daemon.settings["cortex"].pop(key) for key in ("port", "binaryPath", "dataDir")}
         daemon.configure()
         self.file = daemon.home / ".mayros/mayros.json"
@@ -24,7 +24,12 @@ class Mayros:
             daemon.layout = Layout(self.file.with_name("cortex-data"))
             self.secrets = self.file.with_name(self.secrets.name)
         self.file.parent.mkdir()
-        self.file.write_text(json.dumps({"plugins": {"entries": {"memory-semantic": {"config": {"cortex": block}}}}}))
+        named = {} if namespace == "mayros" else {"agentNamespace": namespace}
+        entries = {
+            "memory-semantic": {"config": {"cortex": block} | named},
+            "semantic-observability": {"config": named},
+        }
+        self.file.write_text(json.dumps({"plugins": {"entries": entries}}))
         self._env = daemon.env
         self.launch()
 
@@ -37,9 +42,19 @@ class Mayros:
             text=True,
         )
 
-    def do(self, *order):
+    def before_each_request(self, step):
+        self._step = step
+        self.do("pausing", step is not None)
+
+    def ask(self, *order):
         print(json.dumps(order), file=self.process.stdin, flush=True)
-        answer = json.loads(self.process.stdout.readline())
+        while "paused" in (answer := json.loads(self.process.stdout.readline())):
+            self._step()
+            print(file=self.process.stdin, flush=True)
+        return answer
+
+    def do(self, *order):
+        answer = self.ask(*order)
         assert "error" not in answer, answer
         return answer["value"]
 
@@ -58,7 +73,7 @@ def make_mayros():
     if not NODE:
         pytest.skip("node is missing, and these tests need its fetch (Node 18 or later)")
     made = []
-    yield lambda daemon, default_data=False: made.append(Mayros(daemon, default_data=default_data)) or made[-1]
+    yield lambda daemon, **options: made.append(Mayros(daemon, **options)) or made[-1]
     for mayros in made:
         mayros.process.kill()
         mayros.process.communicate()

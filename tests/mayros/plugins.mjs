@@ -1,13 +1,14 @@
 // What Mayros's plugins do with Cortex: memories and rules as triples, traces, and a monitor that gates stores.
-const NS = "mayros";
 const TRUST_HEALTHY_MS = 15_000;
 const TRUST_UNHEALTHY_MS = 5_000;
 
 export class Plugins {
   #client;
+  #ns;
   #health = { isGood: false, until: 0 };
 
-  constructor(client) {
+  constructor(client, ns) {
+    this.#ns = ns;
     this.#client = client;
   }
 
@@ -15,13 +16,13 @@ export class Plugins {
   async store(id, text) {
     if (!(await this.#isHealthy())) return false;
     const parts = { text, category: "fact", importance: 0.7, createdAt: new Date().toISOString(), source: "user" };
-    await this.#describe(`${NS}:memory:${id}`, `${NS}:memory`, { ...parts, ownedBy: { node: `${NS}:agent:main` } });
+    await this.describe(`${this.#ns}:memory:${id}`, `${this.#ns}:memory`, { ...parts, ownedBy: { node: `${this.#ns}:agent:main` } });
     return true;
   }
 
   /** The texts of the `most` memories whose ids sort last, and how many there are. */
   async recall(most) {
-    const pattern = { predicate: `${NS}:memory:ownedBy`, object: { node: `${NS}:agent:main` } };
+    const pattern = { predicate: `${this.#ns}:memory:ownedBy`, object: { node: `${this.#ns}:agent:main` } };
     const subjects = await this.#subjects(pattern);
     const texts = [];
     for (const subject of subjects.slice(-most)) texts.push((await this.#read(subject))(":text"));
@@ -40,25 +41,21 @@ export class Plugins {
   }
 
   async addRule(id, content) {
-    await this.#describe(`${NS}:rule:global:${id}`, `${NS}:rule`, { content, scope: "global", priority: 1, enabled: true });
+    await this.describe(`${this.#ns}:rule:global:${id}`, `${this.#ns}:rule`, { content, scope: "global", priority: 1, enabled: true });
   }
 
   async resolveRules() {
     const contents = [];
-    for (const subject of await this.#subjects({ predicate: `${NS}:rule:scope`, object: "global" })) {
+    for (const subject of await this.#subjects({ predicate: `${this.#ns}:rule:scope`, object: "global" })) {
       const part = await this.#read(subject);
       if (part(":enabled") !== false && part(":content")) contents.push(part(":content"));
     }
     return contents;
   }
 
-  async trace(id, fields) {
-    const event = { subject: `${NS}:event:${id}`, type: "tool_call", agentId: "main", durationMs: 3, fields };
-    await this.#client.call("POST", "/events", { events: [{ ...event, timestamp: new Date().toISOString() }] });
-  }
-
-  async traces() {
-    return (await this.#client.call("GET", "/events?agentId=main&limit=10000")).events;
+  async trace(id, fields, links = {}) {
+    const event = { subject: `${this.#ns}:event:${id}`, type: "tool_call", agentId: "main", durationMs: 3, fields };
+    await this.#client.call("POST", "/events", { events: [{ ...event, ...links, timestamp: new Date().toISOString() }] });
   }
 
   async #isHealthy() {
@@ -69,7 +66,7 @@ export class Plugins {
     return this.#health.isGood;
   }
 
-  async #describe(subject, prefix, parts) {
+  async describe(subject, prefix, parts) {
     for (const [name, object] of Object.entries(parts)) {
       await this.#client.call("POST", "/triples", { subject, predicate: `${prefix}:${name}`, object });
     }

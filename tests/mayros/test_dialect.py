@@ -18,29 +18,11 @@ pytestmark = pytest.mark.slow
 CRASH_LOOP_SECONDS, HANG_SECONDS = 60, 40
 
 
-def test_only_with_the_dialect_does_mayros_find_its_rules_and_keep_its_traces(make_daemon, make_mayros):
-    daemon = make_daemon(real_cortex())
-    mayros = make_mayros(daemon)
-    daemon.start()
-    mayros.do("plugin", "addRule", "1", "Be brief")
-    assert mayros.do("plugin", "resolveRules") == []
-
-    daemon.configure(supervisor={"dialect": "mayros"})
-    daemon.control("POST", "reload")
-    mayros.do("plugin", "addRule", "1", "Be brief")
-    assert (mayros.do("plugin", "resolveRules"), mayros.do("failures")) == (["Be brief"], 0)
-    mayros.do("plugin", "trace", "1", {"tool": "<grep>"})
-    [trace] = mayros.do("plugin", "traces")
-    assert (
-        trace.items() >= {"type": "tool_call", "agentId": "main", "durationMs": 3, "fields": {"tool": "<grep>"}}.items()
-    )
-
-
 @pytest.mark.timeout(400)
 def test_mayros_notices_no_kill_crash_loop_hang_or_update(make_daemon, make_mayros, tmp_path):
     # Left to the defaults, the supervisor would end both the crash loop and the hang sooner.
     lasting = {"restart": {"maxAttempts": 1000, "backoffMs": 1}, "health": {"failures": 100}}
-    daemon = make_daemon(real_cortex(), supervisor={"dialect": "mayros"} | lasting, quick=False)
+    daemon = make_daemon(real_cortex(), supervisor=lasting, quick=False)
     mayros = make_mayros(daemon)
     daemon.start().wait_for(lambda status: status["archive"]["state"] == "ready")
     mayros.do("converse")

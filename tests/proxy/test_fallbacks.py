@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.api import EVENTS, HEALTH, PROOFS, RECALL, REMEMBER, STRICT, TRIPLES, events, memory, proof, triple
 from tests.support.daemon import Daemon
-from tests.support.outage import BATCH, FORGET, kind, queued
+from tests.support.outage import BATCH, FORGET, kind, path_of, queued
 
 V1 = "/api/v1"
 AN_ID = "ab" * 32
@@ -16,14 +16,12 @@ EMPTY = [
     ("POST", f"{V1}/query", {"predicate": "ns:rule:type"}, {"matches": [], "total": 0}),
     ("GET", f"{V1}/query/subjects", None, {"subjects": []}),
     ("GET", f"{V1}/query/predicates", None, {"predicates": []}),
-    ("POST", f"{V1}/sparql", {"query": SELECT}, {"bindings": []}),
-    ("POST", "/sparql", {"query": f"# ASK\nPREFIX ask: <http://ask/> {SELECT.lower()}"}, {"bindings": []}),
     ("POST", RECALL, {"text": "anything"}, []),
     ("POST", f"{V1}/memory/search", {"embedding": [0.5], "k": 1}, []),
     ("GET", EVENTS, None, {"events": []}),
     ("GET", f"{EVENTS}/e1/chain", None, {"chain": []}),
     ("GET", f"{V1}/p2p/peers", None, []),
-    ("GET", f"{V1}/p2p/status", None, {"enabled": False, "connected_peers": []}),
+    ("GET", f"{V1}/p2p/status", None, {"enabled": True, "connected_peers": []}),
     ("POST", f"{V1}/dag/sync", {"local_tips": []}, {"actions": []}),
 ]
 SKIPPED = [
@@ -34,7 +32,7 @@ SKIPPED = [
 QUEUED = [
     ("POST", TRIPLES, triple("a")),
     ("POST", BATCH, {"triples": [triple("b")]}),
-    ("DELETE", f"{TRIPLES}/{AN_ID}", None),
+    ("DELETE", path_of("a"), None),
     ("POST", EVENTS, events("e")),
     ("POST", REMEMBER, memory("m")),
     ("DELETE", f"{FORGET}/{AN_ID}", None),
@@ -43,7 +41,7 @@ QUEUED = [
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("absent"), False)
+    daemon = Daemon(tmp_path_factory.mktemp("absent"), False, cortex={"p2p": {"enabled": True}})
     try:
         yield daemon.start("absent")
     finally:
@@ -95,6 +93,7 @@ def test_no_verdict_statistic_or_claim_about_one_id_is_invented(daemon):
         ("POST", f"{V1}/auth/verify", {}),
         ("POST", PROOFS, proof("p")),
         ("GET", f"{PROOFS}/p/verify"),
+        ("POST", f"{V1}/sparql", {"query": SELECT}),
         ("POST", f"{V1}/sparql", {"query": "ASK { ?s ?p ?o }"}),
         ("POST", f"{V1}/sparql", {"query": "# SELECT\nPREFIX select: <http://select/> ask { ?s ?p ?o }"}),
         ("POST", f"{V1}/sparql", {"query": "INSERT DATA { <a> <b> <c> }"}),
@@ -110,7 +109,7 @@ def test_no_verdict_statistic_or_claim_about_one_id_is_invented(daemon):
 
 
 @pytest.mark.parametrize("word", ["secret", "apikey", "acl", "fuel", "permission", "venture"])
-def test_a_protected_name_gets_an_error_wherever_it_stands(daemon, word):
+def test_a_protected_name_gets_an_error_as_a_subject_or_predicate(daemon, word):
     name, before = f"ns:{word}:x", pending(daemon)
     for request in [
         ("GET", f"{TRIPLES}?subject={name}"),
@@ -118,9 +117,7 @@ def test_a_protected_name_gets_an_error_wherever_it_stands(daemon, word):
         ("GET", f"{V1}/query/subjects?predicate={name}"),
         ("GET", f"{EVENTS}/{name}/chain"),
         ("POST", f"{V1}/query", {"subject": name}),
-        ("POST", f"{V1}/query", {"object": {"node": name}}),
         ("POST", f"{V1}/sparql", {"query": f"SELECT ?o WHERE {{ <{name}> ?p ?o }}"}),
-        ("POST", RECALL, {"tags": [name]}),
         ("POST", TRIPLES, triple("a") | {"predicate": name}),
         ("POST", BATCH, {"triples": [triple("a"), triple("b") | {"subject": name}]}),
     ]:

@@ -6,6 +6,7 @@ import pytest
 
 from cortex_supervisor.cortex.messages import JSON_HEADER, Request
 from cortex_supervisor.cortex.routes import ROUTES, lookup
+from cortex_supervisor.dialect.scope import Scope
 from cortex_supervisor.proxy.call import Client, Fallback, admit
 from cortex_supervisor.proxy.misses import FALLBACKS, Cause, Miss, next_fallback
 from cortex_supervisor.settings.models import Settings
@@ -14,7 +15,8 @@ from tests.support import api
 
 def tried(method, target, cause, body=None, *, takes_fallbacks=True):
     request = Request(method, target, JSON_HEADER, json.dumps(body or {}).encode())
-    call = admit(lookup(method, request.path), request, Client(bool, None, None, takes_fallbacks), Settings(), 0.0)
+    client = Client(bool, None, None, takes_fallbacks)
+    [call] = admit(lookup(method, request.path), request, client, Settings(), Scope("auto"), 0.0)
     while fallback := next_fallback(call, Miss(cause, "")):
         yield fallback
         call = call.without(fallback)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from cortex_supervisor.cortex.routes import Feature
+from cortex_supervisor.cortex.routes import Feature, Store
+from cortex_supervisor.policy.standing import Standing, worst
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.words import counted, duration
 
@@ -44,6 +45,7 @@ ADVICE = {
         "Decide on the rejected writes",
         "See `cortex-supervisor queue list`, then `queue retry` or `queue drop` them.",
     ),
+    "client_refused": ("Look at the refused client", "Its writes are too large, or of a shape that Cortex refuses."),
     "check_failing": ("Look at the failing check", "Mend what it watches. It passes again by itself."),
     "flush_failing": ("Find why Cortex cannot save", "See `cortex-supervisor logs`, and the disk's free space."),
     "archive_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
@@ -66,6 +68,7 @@ _RISKS = {
     "memory_full": Reply("warn", "Memories are being evicted", "Only the archive holds those, until Cortex has room."),
     "spare_port": Reply("warn", "Writes are unprotected", "Clients reach another Cortex directly, with no journal."),
     "writes_rejected": Reply("warn", "Some writes were rejected", "They are kept on disk, but are not in Cortex."),
+    "client_refused": Reply("warn", "One client's writes are refused", "It gets an error for each. None is stored."),
 }
 
 _REFUSING = {"journal_full", "journal_unwritable", "data_displaced"}
@@ -99,8 +102,9 @@ def service(status: Document, feature: Feature, *, backlog: bool) -> dict[str, s
     """What a client of this feature gets now. `backlog` is whether earlier writes of its queue still wait."""
     reads, writes = _FALLBACKS[feature]
     journalled = writes == "queued"
-    if journalled and status["archive"]["reads"]:
-        reads = "from the archive"
+    if journalled:
+        standing = status["archive"]["answers"][Store.MEMORIES if feature is Feature.MEMORY else Store.TRIPLES]
+        reads = {Standing.SURE: "from the archive", Standing.UNSURE: "from the archive, stale"}.get(standing, reads)
     if journalled and status["stopping"]:
         writes = "an error"
     phase, breaker = Phase(status["cortex"]["state"]), status["breakers"][feature]
@@ -141,11 +145,11 @@ def _felt_outage(latest_first: Sequence[Document]) -> Document | None:
 
 def _cause(status: Document) -> Reply:
     codes, phase = _codes(status), Phase(status["cortex"]["state"])
-    reads = (
-        "Reads come from the archive."
-        if status["archive"]["reads"]
-        else "Reads come back empty, so agents recall nothing."
-    )
+    reads = {
+        Standing.SURE: "Reads come from the archive.",
+        Standing.UNSURE: "Reads come from the archive, but may be stale. Protected names are refused.",
+        Standing.NONE: "Reads come back empty, so agents recall nothing.",
+    }[worst(status["archive"]["answers"].values())]
     if phase is not Phase.RUNNING:
         if phase.returning and "cortex_failed" not in codes:
             return Reply("warn", "Yes, for now", f"Cortex is not ready. {reads}")

@@ -10,10 +10,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from cortex_supervisor.cortex import bodies, events, recall
-from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN, parameters
+from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN, parameters, text_id
 from cortex_supervisor.cortex.memories import Entry
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request, as_json
 from cortex_supervisor.cortex.numbers import I64_MAX
@@ -68,7 +67,7 @@ class Answers:
         self._request = request
 
     def triple(self) -> Answer:
-        if not is_hex_id(given := self._id()):
+        if not is_hex_id(given := text_id(self._request)):
             raise bodies.InvalidBody(400, "INVALID_INPUT", f"Invalid input: Invalid triple ID: {given}")
         if shown := self._joined(f"SELECT {_SHOWN} AS item {_TRIPLES} AND id = ?", given.lower()):
             return _ok(shown)
@@ -98,15 +97,12 @@ class Answers:
 
     def chain(self) -> Answer:
         asked = parameters(self._request.target, *events.FILTERS)
-        return _ok(as_json(events.chain(self._id(), asked, self._about)).encode())
+        return _ok(as_json(events.chain(text_id(self._request), asked, self._about)).encode())
 
     def recall(self) -> Answer:
         query = bodies.read(recall.QUERY, self._request.content_type, self._request.body)
         most = self._connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
         return _ok(recall.recall(query, self._memories(query["entry_type"]), time.time(), most))
-
-    def _id(self) -> str:
-        return unquote(self._request.path.split("/")[4])
 
     def _find(self, asked: dict[str, Any], limit: int, offset: int) -> tuple[bytes, int]:
         where, wanted = _matching(asked)
@@ -198,6 +194,16 @@ class Reader:
         if len(answer.body) > most_bytes:
             raise OverflowError
         return answer
+
+    def has_subject_from(self, prefix: str) -> bool:
+        start = as_json(prefix)[:-1]
+        sql = f"SELECT 1 {_TRIPLES} AND subject >= ? AND subject < ? LIMIT 1"
+        return bool(self._connection.execute(sql, (start, f"{start}\U0010ffff")).fetchall())
+
+    def names_of(self, triple_id: str) -> list[str]:
+        """Its subject and predicate, also if it has been deleted. None of them if it was never seen."""
+        sql = "SELECT subject, predicate FROM entries WHERE store = 'triples' AND id = ? AND content NOT NULL"
+        return [json.loads(name) for row in self._connection.execute(sql, (triple_id,)).fetchall() for name in row]
 
     def close(self) -> None:
         self._connection.close()

@@ -1,4 +1,4 @@
-"""Answering a client's look-up from the archive, where that is sure to be what Cortex would say."""
+"""Answering a client's look-up from the archive, and knowing how sure that answer is."""
 
 import asyncio
 import sqlite3
@@ -10,16 +10,16 @@ import structlog
 
 from cortex_supervisor.archive.answers import Reader
 from cortex_supervisor.archive.archive import Archive
-from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.lookups import is_about_one_thing, scans_the_graph, subject_in
 from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.protected import names_any
+from cortex_supervisor.cortex.protected import has_any
 from cortex_supervisor.cortex.routes import MEMORY_STATS, Route, Store
 from cortex_supervisor.files import identity
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.policy.budget import SMALL, Share
+from cortex_supervisor.policy.standing import Standing
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.waiting import SLIGHT, parsing
 
@@ -27,12 +27,11 @@ log = structlog.get_logger()
 
 _AT_ONCE_SECONDS = 0.002
 """Handing a look-up to a thread costs several times what most take, so the event loop gives each this long."""
-_NO_ANSWER = (InvalidBody, JournalError)
 _DAMAGED = (sqlite3.Error, ValueError, KeyError, TypeError)
 
 
-class TooMuch(Exception):
-    """The archive has the answer, but it is too large or takes too long. Saying "nothing" instead would mislead."""
+class CannotAnswer(Exception):
+    """The archive may have the answer, but cannot give it."""
 
 
 class Reads:
@@ -47,40 +46,61 @@ class Reads:
             ThreadPoolExecutor(1, "archive-reads") for _ in range(3)
         ]
 
-    def is_sure_of(self, store: Store | None) -> bool:
-        archive = self._archive
-        return (
-            self._current.settings.supervisor.archive.reads
-            and not (archive.detached or archive.error)
-            and store is not None
-            and archive.is_filled(store)
-            and not (store is Store.TRIPLES and archive.has_unknown_effect)
-        )
+    def standing(self, store: Store | None) -> Standing:
+        archive, settings = self._archive, self._current.settings
+        if store is None or archive.detached or not (settings.supervisor.archive.reads and archive.is_filled(store)):
+            return Standing.NONE
+        if latest := self._journal.caught_up_with:
+            is_ours = latest.recoverable
+        else:
+            is_ours = archive.facts.get("origin") != "elsewhere" and not archive.facts.get("others_ran")
+        may_have_changed = store is Store.TRIPLES and (archive.has_unknown_effect or settings.cortex.p2p.enabled)
+        return Standing.SURE if is_ours and not (may_have_changed or archive.error) else Standing.UNSURE
 
-    async def answer(self, route: Route, request: Request, share: Share, deadline: float) -> Answer | None:
-        """None if the archive cannot be sure. Raises TooMuch."""
-        if not self.is_sure_of(route.store):
+    async def answer(
+        self, route: Route, request: Request, share: Share, deadline: float, *, is_protected: bool
+    ) -> Answer | None:
+        """None if the archive's standing is not good enough for it. Raises CannotAnswer or InvalidBody."""
+        allowed = (Standing.SURE,) if is_protected else (Standing.SURE, Standing.UNSURE)
+        if self.standing(route.store) not in allowed:
             return None
         seconds = deadline - time.monotonic()
-        if route.path == MEMORY_STATS:
-            return self._memory_stats()
         try:
+            has_every_write = await self._catch_up(route, request, deadline)
             answer = await self._answer(route, request, share, deadline)
-            if answer and not share.take(len(answer.body)):
+            if not share.take(len(answer.body)):
                 raise OverflowError
         except TimeoutError:
-            raise TooMuch(f"the archive needs more than {seconds:.1f} s for this answer") from None
+            raise CannotAnswer(f"the archive needs more than {seconds:.1f} s for this answer") from None
         except OverflowError:
-            raise TooMuch("the archive's answer is larger than there is room for") from None
-        except _NO_ANSWER:
-            return None
+            raise CannotAnswer("the archive's answer is larger than there is room for") from None
         except _DAMAGED as error:
             log.warning("cannot answer a read from the archive", route=route.path, error=repr(error))
-            return None
-        if answer and route.path.endswith("{id}"):  # The request holds no name, but what it finds may be protected.
-            found, names = Request("", "", body=answer.body), self._current.settings.supervisor.protected_names
-            answer = None if await parsing(found.size, names_any, found, names) else answer
-        return answer and answer._replace(fallback="archive")
+            raise CannotAnswer("the archive cannot be read") from None
+        if (standing := self.standing(route.store)) is Standing.SURE and not has_every_write:
+            standing = Standing.UNSURE
+        if standing is Standing.UNSURE and route.path.endswith("{id}"):  # It holds no name, but what it finds does.
+            found = await parsing(len(answer.body), answer.fields)
+            if self._protects([found.get("subject", ""), found.get("predicate", "")]):
+                return None
+        return answer._replace(fallback=standing.value) if standing in allowed else None
+
+    async def may_be_protected(self, triple_id: str, deadline: float) -> bool:
+        """An id is a hash of its triple, so an archive that has ever seen it knows its names, however unsure it is."""
+        if not self._current.settings.supervisor.protected_names:
+            return False
+        with suppress(TimeoutError, JournalError, *_DAMAGED):
+            async with asyncio.timeout(deadline - time.monotonic()):
+                if not (names := self._reader().names_of(triple_id)):
+                    await self._journal.feed.reach()
+            if names := names or self._reader().names_of(triple_id):
+                return self._protects(names)
+        return True
+
+    def has_subject_from(self, prefix: str) -> bool:
+        with suppress(sqlite3.Error):
+            return self._reader().has_subject_from(prefix)
+        return False
 
     def close(self) -> None:
         """Before the archive's own connection, which tidies up only if it is the last."""
@@ -89,14 +109,24 @@ class Reads:
         if self._on_the_loop:
             self._on_the_loop.close()
 
-    async def _answer(self, route: Route, request: Request, share: Share, deadline: float) -> Answer | None:
+    def _protects(self, names: list[str]) -> bool:
+        return any(has_any(name, self._current.settings.supervisor.protected_names) for name in names)
+
+    async def _catch_up(self, route: Route, request: Request, deadline: float) -> bool:
+        """Waits for the writes that could change the answer. False if the archive cannot take them in."""
         feed = self._journal.feed
-        if route.store and feed.applied < (number := feed.last_of(route.store)):
-            async with asyncio.timeout(deadline - time.monotonic()):
-                subject = await parsing(request.size, subject_in, route, request)
-                await feed.reach(number if subject is None else min(number, await feed.last_about(subject)))
-        if not self.is_sure_of(route.store):
-            return None
+        if route.store and route.path != MEMORY_STATS and feed.applied < (number := feed.last_of(route.store)):
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    subject = await parsing(request.size, subject_in, route, request)
+                    await feed.reach(number if subject is None else min(number, await feed.last_about(subject)))
+            except JournalError:
+                return False
+        return True
+
+    async def _answer(self, route: Route, request: Request, share: Share, deadline: float) -> Answer:
+        if route.path == MEMORY_STATS:
+            return self._memory_stats()
         if not is_about_one_thing(route, request):
             reads_all = route.store is Store.MEMORIES or scans_the_graph(route, request)
             thread = self._of_everything if reads_all else self._by_predicate
@@ -118,15 +148,19 @@ class Reads:
             "ltm_link_count": 0,
             "total_memory_bytes": self._journal.memories.capacity.bytes_seen,
         }
-        return Answer.of(200, stats, "archive")
+        return Answer.of(200, stats)
 
     def _try_at_once(self, route: Route, request: Request) -> Answer | None:
         most = min(self._current.settings.supervisor.limits.answer_bytes, SMALL)
         with suppress(TimeoutError, OverflowError, sqlite3.OperationalError):
-            if self._on_the_loop is None or self._on_the_loop.file != identity(self._path):
-                self._on_the_loop = Reader(self._path, may_block=False)
-            return self._on_the_loop.answer(route, request, most, time.monotonic() + _AT_ONCE_SECONDS)
+            return self._reader().answer(route, request, most, time.monotonic() + _AT_ONCE_SECONDS)
         return None
+
+    def _reader(self) -> Reader:
+        """For look-ups by an index, which the event loop makes itself."""
+        if self._on_the_loop is None or self._on_the_loop.file != identity(self._path):
+            self._on_the_loop = Reader(self._path, may_block=False)
+        return self._on_the_loop
 
     def _look_up(self, route: Route, request: Request, share: Share, deadline: float) -> Answer:
         most = min(self._current.settings.supervisor.limits.answer_bytes, share.room)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 
@@ -11,7 +10,6 @@ from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
 from cortex_supervisor.launch import drift
-from cortex_supervisor.settings.mayros import DEFAULT_PORT, plugin_blocks
 from cortex_supervisor.words import counted, crash_behind, describe_archive, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
@@ -30,7 +28,7 @@ def status(config: Path | None, as_json: bool) -> None:
     if as_json:
         print_json(document)
         return
-    sections = {
+    sections: dict[str, list[str]] = {
         "status": [document["status"], *(reason["message"] for reason in document["reasons"])],
         "cortex": [", ".join(_cortex(document["cortex"]))],
         "warning": [str(warning)] if (warning := document["cortex"]["warning"]) else [],
@@ -40,7 +38,7 @@ def status(config: Path | None, as_json: bool) -> None:
         "backup": [_backup(backup)] if (backup := document["backup"]) else [],
         "breakers": [_breakers(document)],
         "checks": [_check(check) for check in document["checks"]],
-        "dialect": _dialect(document),
+        "dialect": [] if document["dialect"] == "auto" else [document["dialect"]],
         "daemon": [_daemon(document), *([f"{old} {drift.UPGRADE}"] if (old := drift.other_version(document)) else [])],
         "incidents": [_incident(incident) for incident in reversed(document["incidents"][-_INCIDENTS:])],
     }
@@ -88,22 +86,6 @@ def _backup(backup: client.BackupStatus) -> str:
 def _breakers(document: client.Status) -> str:
     tripped = [f"{feature} {state}" for feature, state in document["breakers"].items() if state != "closed"]
     return ", ".join(tripped) or "all closed"
-
-
-def _dialect(document: client.Status) -> list[str]:
-    if (dialect := document["dialect"]) != "cortex":
-        return [dialect]
-    if _is_for_mayros(document):
-        return ['cortex; Mayros is set up here, and needs supervisor.dialect: "mayros"']
-    return []
-
-
-def _is_for_mayros(document: client.Status) -> bool:
-    """Not so for the demo or a second profile, on a port where Mayros does not look."""
-    if (mayros := plugin_blocks()).file is None:
-        return False
-    ports = [DEFAULT_PORT, *(block.get("port") for block in mayros.blocks.values())]
-    return urlsplit(document["url"]).port in ports or any(each["code"] == "spare_port" for each in document["reasons"])
 
 
 def _check(check: client.CheckStatus) -> str:

@@ -62,7 +62,7 @@ def chain(event_id: str, asked: Mapping[str, Any], about: About) -> Event:
     namespace, links = _namespace(asked), list[Event]()
     name: str | None = event_id
     while name is not None and len(links) < LONGEST_CHAIN and (triples := about([f"{namespace}:event:{name}"])):
-        event = _event(namespace, triples)
+        event = event_of(namespace, triples)
         link = {key: event[key] for key in ("event_type", "agent_id", "timestamp")}
         links.insert(0, {"event_id": name, **link, "summary": f"{event['event_type']} event"})
         name = event["parent_event"]
@@ -87,10 +87,10 @@ def _events(
         for triple in about([subject for subject, _ in page]):
             triples[triple.subject].append(triple)
         for subject, event_type in page:
-            yield _event(namespace, triples[subject]) | {"event_type": event_type}
+            yield event_of(namespace, triples[subject]) | {"event_type": event_type}
 
 
-def _event(namespace: str, triples: Sequence[Triple]) -> Event:
+def event_of(namespace: str, triples: Sequence[Triple]) -> Event:
     prefix = f"{namespace}:event:"
     values = [(name.removeprefix(prefix), value) for _, name, value in triples if name.startswith(prefix)]
     first = dict(reversed(values))

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from cortex_supervisor.cortex.bodies import InvalidBody, shapes
 from cortex_supervisor.cortex.bodies.shapes import optional, record, text
@@ -42,6 +42,14 @@ def parameters(target: str, *names: str) -> dict[str, Any]:
             raise InvalidBody(400, "INVALID_QUERY", f"The query parameter {name} must be a whole number")
         given[name] = int(value) if name in _COUNTS else value
     return {name: given.get(name, _COUNTS.get(name)) for name in names}
+
+
+def text_id(request: Request) -> str:
+    """The id of a triple or an event in a path. Raises InvalidBody where Cortex refuses it."""
+    try:
+        return unquote(request.path.split("/")[4], errors="strict")
+    except UnicodeDecodeError:
+        raise InvalidBody(400, "INVALID_INPUT", "Invalid input: the id in the path is not UTF-8") from None
 
 
 def scans_the_graph(route: Route, request: Request) -> bool:

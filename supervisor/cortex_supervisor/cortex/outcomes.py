@@ -22,6 +22,12 @@ _CAUSED_BY_CLIENT = {
     "/internal/raft/snapshot": ("Internal error: Raft not initialized",),
     "/internal/raft/snapshot-chunk": ("Internal error: ",),
 }
+# The tools of Cortex's MCP server that change the graph. Any other call to `/mcp` leaves the archive right.
+MCP_WRITERS = (
+    *("aingle_create_triple", "aingle_batch_insert", "aingle_delete_triple", "aingle_sandbox_delete"),
+    *("aingle_dag_prune", "aingle_ingest", "aingle_edit_note", "aingle_propose_note"),
+    *("aingle_tag_add", "aingle_tag_remove", "aingle_create_folder"),
+)
 
 
 def blames_storage(message: str) -> bool:

@@ -1,17 +1,43 @@
 """Finds protected names in a request, however they are spelt."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from urllib.parse import unquote_plus
 
+from cortex_supervisor.cortex import bodies
+from cortex_supervisor.cortex.lookups import PATTERN, parameters
 from cortex_supervisor.cortex.messages import Request
+from cortex_supervisor.cortex.routes import API, Kind, Route, Store
 
 # JSON's escapes, and SPARQL's inside JSON's.
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|U0000([0-9a-fA-F]{4}))?")
 
 
+def is_protected(route: Route, request: Request, names: Sequence[str]) -> bool:
+    """Whether it is about a protected subject or predicate. Values, memories and what traces say are free text."""
+    if route.store is not Store.TRIPLES or not names_any(request, names):
+        return False
+    try:
+        if route.kind in (Kind.TRIPLE, Kind.BATCH, Kind.EVENTS):
+            given = [name for triple in bodies.created_triples(route.kind, request) for name in triple[:2]]
+        elif route.path == f"{API}/query":
+            asked = bodies.read(PATTERN, request.content_type, request.body)
+            given = [asked["subject"], asked["predicate"]]
+        elif request.method == "POST" or "{id}" in route.path:
+            return True  # SPARQL, say: we cannot tell its names from its text.
+        else:
+            given = list(parameters(request.target, "subject", "predicate").values())
+    except bodies.InvalidBody:  # It is refused anyway.
+        return False
+    return any(has_any(name, names) for name in given if name)
+
+
+def has_any(text: str, names: Iterable[str]) -> bool:
+    return any(map(text.lower().__contains__, map(str.lower, names)))
+
+
 def names_any(request: Request, names: Iterable[str]) -> bool:
-    """Errs towards yes: a false alarm costs one error during an outage, and a miss can overwrite a secret."""
+    """Whether one of them stands anywhere in it, even in free text."""
     text = plain = f"{request.target}\n{request.body.decode(errors='replace')}"
     if "\\" in text:
         plain = _ESCAPE.sub(lambda escape: chr(int(code, 16)) if (code := escape[1] or escape[2]) else "", text)
@@ -19,4 +45,4 @@ def names_any(request: Request, names: Iterable[str]) -> bool:
         text += f"\n{plain}"
     if "%" in plain or "+" in plain:
         text += f"\n{unquote_plus(plain)}"
-    return any(map(text.lower().__contains__, map(str.lower, names)))
+    return has_any(text, names)

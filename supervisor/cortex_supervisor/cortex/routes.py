@@ -177,11 +177,20 @@ ROUTES = (
     ),
 )
 
+# Cortex lacks these two. Mayros asks for them, and the dialect turns each into a read that Cortex has.
+ONE_EVENT = Route("GET", f"{API}/events/{{id}}", Feature.EVENTS, None)
+VERIFY_BY_POST = Route("POST", f"{API}/dag/verify/{{id}}", Feature.OTHER, None)
+MCP = Route("*", "/mcp", Feature.OTHER, None, Kind.VOLATILE, repeatable=False)
+
 _EXACT = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
-_WITH_ID = [(re.compile(route.path.replace("{id}", "([^/]+)")), route) for route in ROUTES if "{" in route.path]
+_WITH_ID = [
+    (re.compile(route.path.replace("{id}", "([^/]+)")), route)
+    for route in (*ROUTES, ONE_EVENT, VERIFY_BY_POST)
+    if "{" in route.path
+]
 _UNKNOWN_READ = Route("*", "*", Feature.OTHER, None)
 _UNKNOWN_REPEATABLE = Route("*", "*", Feature.OTHER, None, Kind.VOLATILE)
-_UNKNOWN_ONCE = Route("*", "*", Feature.OTHER, None, Kind.VOLATILE, repeatable=False)
+UNKNOWN_ONCE = Route("*", "*", Feature.OTHER, None, Kind.VOLATILE, repeatable=False)
 
 
 def lookup(method: str, path: str) -> Route:
@@ -194,7 +203,9 @@ def lookup(method: str, path: str) -> Route:
             return route
     if method in ("GET", "OPTIONS"):
         return _UNKNOWN_READ
-    return _UNKNOWN_REPEATABLE if method in ("PUT", "DELETE") else _UNKNOWN_ONCE
+    if path == MCP.path:
+        return MCP
+    return _UNKNOWN_REPEATABLE if method in ("PUT", "DELETE") else UNKNOWN_ONCE
 
 
 def id_in(route: Route, request: Request) -> str:

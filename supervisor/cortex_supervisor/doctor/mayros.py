@@ -19,11 +19,7 @@ def examine(installation: Installation) -> list[Finding]:
     settings = installation.settings
     if profile := _other_profile_in_use(mayros, settings.cortex):
         return [ok(f"It uses another profile, {profile}.")]
-    findings = list(_problems(mayros, settings.cortex)) or [ok(f"{mayros.file} sends it to the supervisor.")]
-    if settings.supervisor.dialect != "mayros":
-        message = "Mayros and Cortex disagree on names and traces, so its rules are never found and its traces refused."
-        findings.append(warning("mayros_dialect", message, 'Set supervisor.dialect to "mayros", and run `reload`.'))
-    return findings
+    return list(_problems(mayros, settings.cortex)) or [ok(f"{mayros.file} sends it to the supervisor.")]
 
 
 def _other_profile_in_use(mayros: PluginBlocks, ours: Cortex) -> Path | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from heapq import merge
 from itertools import islice
 
-from cortex_supervisor.cortex.protected import names_any
+from cortex_supervisor.cortex.protected import is_protected
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
@@ -65,7 +65,8 @@ class Review:
         if not writes or (queue := self._queue_of(seq)) is None:
             return None
         request, record = writes[0].request, queue.ledger.troubles.get(seq)
-        secret = await parsing(request.size, names_any, request, self._current.settings.supervisor.protected_names)
+        names = self._current.settings.supervisor.protected_names
+        secret = await parsing(request.size, is_protected, writes[0].route, request, names)
         return {
             "id": seq,
             "state": "pending" if queue.is_queued(seq) else "rejected",

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from cortex_supervisor.policy.breaker import BreakerState
 from cortex_supervisor.policy.liveness import Sign
+from cortex_supervisor.policy.refusals import Streak
+from cortex_supervisor.policy.standing import Standing
 
 
 class Status(StrEnum):
@@ -84,8 +86,8 @@ class Facts:
     lost_snapshots: Sequence[str] = ()
     memory_full: bool = False
     memory_nearly_full: bool = False
-    archive_reads: bool = False
-    """The archive answers reads when Cortex cannot."""
+    standing: Standing = Standing.NONE
+    refused: Sequence[Streak] = ()
     archive_error: str | None = None
     repairing: bool = False
     backup_error: str | None = None
@@ -104,9 +106,13 @@ def judge(facts: Facts) -> Verdict:
 
 
 def _meanwhile(facts: Facts) -> str:
-    reads = "reads come from the archive" if facts.archive_reads else "reads get empty answers"
+    reads = {
+        Standing.SURE: "reads come from the archive",
+        Standing.UNSURE: "protected names are refused, other reads come from the archive, which may be stale,",
+        Standing.NONE: "protected names are refused, other reads get empty answers",
+    }[facts.standing]
     if facts.journal_full or facts.journal_error:  # Those reasons say what becomes of writes.
-        return f"Meanwhile {reads}."
+        return f"Meanwhile {reads.rstrip(',')}."
     return f"Meanwhile {reads} and writes are {'refused' if facts.exiting else 'queued'}."
 
 
@@ -190,6 +196,9 @@ def _features(facts: Facts) -> Iterator[Reason]:
             yield Reason("breaker_open", f"{feature} requests keep failing, so they fall back.")
         elif state is BreakerState.HALF_OPEN:
             yield Reason("breaker_open", f"{feature} requests kept failing, and no trial has succeeded since.")
+    for client, route, status, length, _ in facts.refused:
+        message = f"The last {length:,} writes of the client {client} to {route} got {status}, and are not stored."
+        yield Reason("client_refused", message)
 
 
 def _checks(facts: Facts) -> Iterator[Reason]:

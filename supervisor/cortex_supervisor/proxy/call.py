@@ -12,8 +12,12 @@ from cortex_supervisor.cortex.bodies import InvalidBody, snapshot_hazard
 from cortex_supervisor.cortex.empty import can_be_empty, can_be_skipped
 from cortex_supervisor.cortex.lookups import has_namespace
 from cortex_supervisor.cortex.messages import Request
-from cortex_supervisor.cortex.protected import names_any
-from cortex_supervisor.cortex.routes import MEMORY_STATS, REPLAYABLE, Kind, Route
+from cortex_supervisor.cortex.outcomes import MCP_WRITERS
+from cortex_supervisor.cortex.protected import is_protected, names_any
+from cortex_supervisor.cortex.routes import MCP, MEMORY_STATS, ONE_EVENT, REPLAYABLE, UNKNOWN_ONCE, Kind, Route, lookup
+from cortex_supervisor.dialect import limits
+from cortex_supervisor.dialect.names import is_created_by_mayros
+from cortex_supervisor.dialect.scope import Scope
 from cortex_supervisor.policy.budget import Share
 from cortex_supervisor.settings.models import Settings
 
@@ -55,8 +59,10 @@ class Call(NamedTuple):
     """When we stop waiting for Cortex, whatever the settings would still allow."""
     answer_by: float = math.inf
     """When the client must have an answer."""
-    takes_duplicates: bool = False
-    """To create a triple that is there already counts as a success."""
+    is_protected: bool = False
+    """It has its fallbacks only while the archive is sure."""
+    stores_for_mayros: bool = False
+    """It is a trace or a triple of Mayros's. To create such a triple again counts as a success."""
     never_resends: bool = False
     """Its client gives a `remember` up after an error, so one that times out is queued and settled by us."""
 
@@ -69,32 +75,58 @@ class Call(NamedTuple):
         return self._replace(allows=self.allows.difference(fallbacks))
 
 
-def admit(route: Route, request: Request, client: Client, settings: Settings, started: float) -> Call:
-    """Raises InvalidBody for a request that must not reach Cortex."""
-    supervisor = settings.supervisor
+def admit(
+    route: Route, request: Request, client: Client, settings: Settings, scope: Scope, started: float
+) -> list[Call]:
+    """One call, or several for a large batch of traces. Raises InvalidBody for what must not reach Cortex."""
     if route.kind is Kind.REMEMBER and (hazard := snapshot_hazard(request.content_type, request.body)):
         raise InvalidBody(422, "VALIDATION_ERROR", f"Validation failed: {hazard}")
-    if is_mayros := supervisor.dialect == "mayros":
-        request = dialect.for_cortex(route, request)
+    if route is MCP and names_any(request, MCP_WRITERS):
+        route = UNKNOWN_ONCE
+    calls = []
+    for part in dialect.for_cortex(scope, route, request):
+        if part is request:
+            calls.append(_call(route, part, client, settings, scope, started))
+            continue
+        call = _call(lookup(part.method, part.path), part, client, settings, scope, started)
+        call = call._replace(stores_for_mayros=route.kind is Kind.EVENTS)
+        calls.append(call.without(Fallback.EMPTY) if route is ONE_EVENT else call)
+    return calls
+
+
+def _call(route: Route, request: Request, client: Client, settings: Settings, scope: Scope, started: float) -> Call:
+    supervisor = settings.supervisor
+    names = supervisor.protected_names
+    if route.kind is Kind.READ and limits.KEYS not in names:
+        names += tuple(f"{prefix[:-1]}{limits.KEYS}" for prefix in scope.prefixes)
+    if (protected := is_protected(route, request, names)) and route.kind is Kind.READ:
+        request = limits.lifted(scope, route, request, names) or request
     allows = frozenset[Fallback]()
-    if client.takes_fallbacks and not names_any(request, supervisor.protected_names):
-        allows = _suited_to(route, supervisor.archive.reads and not has_namespace(request), is_mayros)
-    if not is_mayros:
-        return Call(route, request, client, settings, started, allows)
-    share = dialect.READS_SHARE if Fallback.ARCHIVE in allows else dialect.OTHERS_SHARE
-    deadlines = (dialect.deadline(settings, started, each) for each in (share, dialect.WHOLE_SHARE))
-    return Call(route, request, client, settings, started, allows, next(deadlines), next(deadlines), True, True)
+    if client.takes_fallbacks:
+        allows = _suited_to(route, supervisor.archive.reads, has_namespace(request), scope.is_here, protected)
+    cortex_by = answer_by = math.inf
+    if scope.is_here:
+        seconds = settings.cortex.resilience.timeout_ms / 1000
+        cortex_by = started + seconds * (dialect.READS_SHARE if Fallback.ARCHIVE in allows else dialect.OTHERS_SHARE)
+        answer_by = started + seconds * dialect.WHOLE_SHARE
+    is_theirs = route.kind is Kind.TRIPLE and is_created_by_mayros(scope, request)
+    return Call(
+        route, request, client, settings, started, allows, cortex_by, answer_by, protected, is_theirs, scope.is_here
+    )
 
 
 @cache
-def _suited_to(route: Route, may_use_archive: bool, with_statistics: bool) -> frozenset[Fallback]:
+def _suited_to(
+    route: Route, archive_reads: bool, is_scoped: bool, with_statistics: bool, protected: bool
+) -> frozenset[Fallback]:
+    """`is_scoped`: its token may limit it to a namespace, which the archive knows nothing of."""
     is_archived = route.path in BY_PATH or (with_statistics and route.path == MEMORY_STATS)
     suits = {
-        Fallback.ARCHIVE: route.kind is Kind.READ and may_use_archive and is_archived,
-        Fallback.EMPTY: can_be_empty(route),
-        Fallback.SKIPPED: can_be_skipped(route),
+        Fallback.ARCHIVE: route.kind is Kind.READ and archive_reads and is_archived and not is_scoped,
+        Fallback.EMPTY: can_be_empty(route) and not protected and not (archive_reads and route.path.endswith("sparql")),
+        Fallback.SKIPPED: can_be_skipped(route) and not protected,
         Fallback.QUEUED: route.kind in REPLAYABLE,
-        Fallback.STALE: route.kind in (Kind.READ, Kind.VOLATILE),
+        Fallback.STALE: route.kind in (Kind.READ, Kind.VOLATILE) and not protected,
     }
     suits[Fallback.CORTEX_AGAIN] = suits[Fallback.ARCHIVE]
     return frozenset(fallback for fallback, does in suits.items() if does)

@@ -18,6 +18,7 @@ from cortex_supervisor.journal.operations import Operation
 from cortex_supervisor.policy import scans
 from cortex_supervisor.policy.retry import Retries
 from cortex_supervisor.policy.silence import TICK, Silence
+from cortex_supervisor.policy.standing import Standing
 from cortex_supervisor.proxy.call import Call, Fallback
 from cortex_supervisor.proxy.misses import Cause, Miss
 from cortex_supervisor.proxy.traffic import Traffic
@@ -169,7 +170,7 @@ class Forwarding:
     def _is_as_good_as_first(self, answer: Answer) -> bool:
         """A retry that meets our own earlier attempt gets the success that was lost."""
         route = self._call.route
-        is_excused = self._retries.may_have_arrived or (self._call.takes_duplicates and route.kind is Kind.TRIPLE)
+        is_excused = self._retries.may_have_arrived or (self._call.stores_for_mayros and route.kind is Kind.TRIPLE)
         return is_excused and was_already_done(route, answer)
 
     async def _wait_for_room(self, result: Attempt) -> Miss | None:
@@ -225,12 +226,21 @@ class Forwarding:
     # How things stand.
 
     def _is_in_archive(self) -> bool:
-        """The archive may become able to answer while the request waits."""
-        call = self._call
-        return Fallback.ARCHIVE in call.allows and self._supervisor.reads.is_sure_of(call.route.store)
+        """Whether the archive's answer is as good as Cortex's. That may change while the request waits."""
+        call, supervisor = self._call, self._supervisor
+        # Until this daemon has checked a Cortex, somebody may have revoked a key behind the archive's back.
+        if call.is_protected and supervisor.journal.caught_up_with is None:
+            return False
+        return Fallback.ARCHIVE in call.allows and supervisor.reads.standing(call.route.store) is Standing.SURE
 
     def _has_fallback(self) -> bool:
-        return self._call.has_fallback or self._is_in_archive()
+        """A protected request counts even if it will be refused: an outage that has lasted is not waited out."""
+        call = self._call
+        if call.has_fallback or (call.is_protected and call.client.takes_fallbacks):
+            return True
+        return (
+            Fallback.ARCHIVE in call.allows and self._supervisor.reads.standing(call.route.store) is not Standing.NONE
+        )
 
     def _time_left(self) -> float:
         """Until it should have its fallback."""

@@ -1,12 +1,15 @@
 """`/api/v1/health`. It is always an answer of Cortex's or a 200: Mayros locks itself out for 30 s after a few 5xx."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 
 from cortex_supervisor import dialect
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.dialect.scope import Scope
+from cortex_supervisor.policy.standing import Standing
 from cortex_supervisor.policy.verdict import Status
 from cortex_supervisor.proxy.forwarding import ARCHIVE_AFTER
 from cortex_supervisor.proxy.misses import UNAVAILABLE
@@ -23,25 +26,26 @@ class Health:
         self._report = report
         self._supervisor = report.supervisor
 
-    async def answer(self) -> Answer:
+    async def answer(self, scope: Scope) -> Answer:
         settings = self._current.settings
         seconds = settings.supervisor.hold_ms / 1000
-        deadline = dialect.deadline(settings, time.monotonic(), dialect.OTHERS_SHARE)
-        answer = await self._ask_cortex(min(seconds, ARCHIVE_AFTER) if self._stands_in() else seconds, deadline)
-        if answer and not (self._stands_in() and answer.fields().get("status") not in ("healthy", "ok")):
+        timeout = settings.cortex.resilience.timeout_ms / 1000 if scope.is_here else math.inf
+        deadline = time.monotonic() + dialect.OTHERS_SHARE * timeout
+        answer = await self._ask_cortex(min(seconds, ARCHIVE_AFTER) if self._stands_in(scope) else seconds, deadline)
+        if answer and not (self._stands_in(scope) and answer.fields().get("status") not in ("healthy", "ok")):
             return answer
         status, reasons = self._report.verdict()
         verdict = Status.DEGRADED if status is Status.HEALTHY else status
-        said = {"status": "ok", "verdict": verdict} if self._stands_in() else {"status": verdict}
+        said = {"status": "ok", "verdict": verdict} if self._stands_in(scope) else {"status": verdict}
         return Answer.of(200, said | {"components": {}, "reasons": [each._asdict() for each in reasons]}, UNAVAILABLE)
 
-    def _stands_in(self) -> bool:
+    def _stands_in(self, scope: Scope) -> bool:
         """Mayros asks in order to decide whether to send anything. It should, as long as we can serve it ourselves."""
         journal = self._supervisor.journal
         return (
-            self._current.settings.supervisor.dialect == "mayros"
+            scope.is_here
             and not (self._supervisor.view.exiting or journal.limits.full or journal.file.error)
-            and all(map(self._supervisor.reads.is_sure_of, (Store.TRIPLES, Store.MEMORIES)))
+            and Standing.NONE not in map(self._supervisor.reads.standing, (Store.TRIPLES, Store.MEMORIES))
         )
 
     async def _ask_cortex(self, seconds: float, deadline: float) -> Answer | None:

@@ -10,10 +10,15 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from cortex_supervisor.cortex.messages import BODY_LIMIT, FALLBACK_HEADER, NOT_PASSED_ON, Answer, without_named
+from cortex_supervisor.cortex.routes import Kind, lookup
+from cortex_supervisor.dialect.traces import BATCH_LIMIT
 from cortex_supervisor.settings.hosts import is_allowed
+from cortex_supervisor.settings.models import Supervisor
 
 HEADER_BYTES = 64 * 1024
 BODY_SECONDS = 30.0
+UNKNOWN_SIZE = 2**64
+"""Of a chunked body."""
 
 Headers = tuple[tuple[bytes, bytes], ...]
 
@@ -35,7 +40,6 @@ class Head(NamedTuple):
     lines: bytes
     """The headers to pass on."""
     body_size: int
-    """At most."""
     takes_fallbacks: bool
 
 
@@ -67,9 +71,7 @@ def _head(headers: Headers) -> Head:
     def given(name: str) -> list[bytes]:
         return values.get(name.lower().encode(), [])
 
-    size = BODY_LIMIT if given("Transfer-Encoding") else max(map(int, given("Content-Length")), default=0)
-    if size > BODY_LIMIT:
-        raise _too_large()
+    size = UNKNOWN_SIZE if given("Transfer-Encoding") else max(map(int, given("Content-Length")), default=0)
     lines = [b"%b: %b\r\n" % header for header in headers if header[0].lower() not in NOT_PASSED_ON]
     lines = without_named(lines, b",".join(given("Connection")))
     if not given("Host"):
@@ -87,9 +89,18 @@ def read_target(incoming: web.BaseRequest) -> str:
     return target
 
 
-async def read_body(incoming: web.BaseRequest) -> bytes:
+def room_for_large_body(size: int, method: str, target: str, settings: Supervisor) -> int:
+    """The most that a body may take, if it is chunked or past Cortex's limit. Only Mayros's traces may be larger."""
+    may_be_traces = settings.dialect != "cortex" and lookup(method, target.partition("?")[0]).kind is Kind.EVENTS
+    limit = min(BATCH_LIMIT, settings.limits.held_bytes) if may_be_traces else BODY_LIMIT
+    if limit < size != UNKNOWN_SIZE:
+        raise _too_large(limit)
+    return min(size, limit)
+
+
+async def read_body(incoming: web.BaseRequest, limit: int) -> bytes:
     stream = incoming.content
-    if stream.is_eof() and stream.total_bytes <= BODY_LIMIT and not stream.exception():
+    if stream.is_eof() and stream.total_bytes <= limit and not stream.exception():
         return stream.read_nowait()
     if incoming.version >= HttpVersion11 and incoming.headers.get("Expect", "").lower() == "100-continue":
         with suppress(ConnectionError):
@@ -99,8 +110,8 @@ async def read_body(incoming: web.BaseRequest) -> bytes:
         async with asyncio.timeout(BODY_SECONDS):
             async for chunk in stream.iter_any():
                 body += chunk
-                if len(body) > BODY_LIMIT:
-                    raise _too_large()
+                if len(body) > limit:
+                    raise _too_large(limit)
     except TimeoutError:
         raise TurnedAway(408, "BODY_TIMEOUT", f"The body did not arrive within {BODY_SECONDS:g} s.") from None
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
@@ -108,5 +119,5 @@ async def read_body(incoming: web.BaseRequest) -> bytes:
     return bytes(body)
 
 
-def _too_large() -> TurnedAway:
-    return TurnedAway(413, "PAYLOAD_TOO_LARGE", f"The body is larger than Cortex's limit of {BODY_LIMIT} bytes.")
+def _too_large(limit: int) -> TurnedAway:
+    return TurnedAway(413, "PAYLOAD_TOO_LARGE", f"The body is larger than the limit of {limit} bytes.")

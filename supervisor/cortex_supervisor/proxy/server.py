@@ -13,10 +13,11 @@ from typing import cast
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 
-from cortex_supervisor.cortex.messages import Answer, Request
+from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer, Request
+from cortex_supervisor.cortex.routes import lookup
 from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.proxy.call import Client
-from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target
+from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target, room_for_large_body
 from cortex_supervisor.proxy.listener import Listener
 from cortex_supervisor.proxy.outgoing import Verbatim, dated
 from cortex_supervisor.proxy.proxy import Proxy
@@ -166,21 +167,25 @@ class Server:
             elif (head := self.gate.admit(incoming)) is not ANONYMOUS:
                 self._remote.strangers.discard(connection)
             target = read_target(incoming)
+            if (size := head.body_size) > BODY_LIMIT:
+                size = room_for_large_body(size, incoming.method, target, supervisor)
             if not (is_ours := _OURS.match(target)):
-                booked = self._book(head.body_size, supervisor.limits)
-            request = Request(incoming.method, target, head.lines, await read_body(incoming) if head.body_size else b"")
+                booked = self._book(size, supervisor.limits)
+            request = Request(incoming.method, target, head.lines, await read_body(incoming, size) if size else b"")
             if is_ours:
                 answer = await (self._remote_routes if is_remote else self._own_routes)(incoming, request)
                 if not isinstance(answer, Answer):
                     return answer
             else:
-                self._held_bytes += len(request.body) - head.body_size  # A chunked body was booked at the limit.
+                self._held_bytes += len(request.body) - size  # A chunked body was booked at the limit.
                 booked = len(request.body)
                 answer = await self._proxy.answer(request, _client(connection, share, head.takes_fallbacks, is_remote))
                 answer_size = len(answer.body)
             return Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS, share)
         except TurnedAway as turned:
             self._traffic.refusals[turned.code] += 1
+            if turned.answer.status == 413:
+                self._proxy.note_outcome(lookup(incoming.method, target.partition("?")[0]), head.lines, 413)
             if connection.transport and not incoming.content.is_eof():
                 (self._remote if is_remote else self._local).unread[connection] = incoming.content
             return Verbatim(turned.answer, keep_alive=False)

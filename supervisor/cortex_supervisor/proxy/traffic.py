@@ -70,7 +70,7 @@ class Traffic:
         # A 500 that is no fallback is one that the client caused, such as its own duplicate.
         clients_fault = answer.status == 500 and not answer.fallback
         outcome = self.features[route.feature].count(answer, seconds, clients_fault=clients_fault)
-        client = _client_name(request.headers)
+        client = client_name(request.headers)
         if (outcomes := self._clients.get(client)) is None:
             name = client if len(self._clients) < MOST_CLIENTS else OTHER_CLIENTS
             outcomes = self._clients.setdefault(name, defaultdict(int))
@@ -101,7 +101,7 @@ class Traffic:
             return
         spent = _spent(seconds, timing)
         # The route's pattern, since a target may hold a name or a query.
-        what = {"method": request.method, "route": route.path, "client": _client_name(request.headers)}
+        what = {"method": request.method, "route": route.path, "client": client_name(request.headers)}
         if_any = {"fallback": answer.fallback, "suppressed": suppressed}
         log.warning(
             event, **what, status=answer.status, **spent, **{name: value for name, value in if_any.items() if value}
@@ -109,7 +109,7 @@ class Traffic:
 
 
 @lru_cache(maxsize=64)  # A client sends the same headers again and again.
-def _client_name(headers: bytes) -> str:
+def client_name(headers: bytes) -> str:
     return Request("", "", headers).client or "(unnamed)"
 
 

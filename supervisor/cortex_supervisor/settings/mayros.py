@@ -7,6 +7,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,8 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 19090
 SIDECAR_PLUGIN = "memory-semantic"
 """The plugin whose block Mayros spawns Cortex from."""
 
+_TRACES_PLUGIN = "semantic-observability"
+_NAMESPACE_KEY, _NAMESPACE = "agentNamespace", re.compile(r"[a-zA-Z][a-zA-Z0-9_-]*")
 _INCLUDE = "$include"
 _MAX_INCLUDE_DEPTH = 10
 _PLUGINS = ("plugins", "entries")
@@ -33,6 +36,13 @@ class _Part(NamedTuple):
     value: Any
     files: tuple[Path, ...]
     """The chain of includes that led here, ending with the file that holds the value."""
+
+
+class Namespaces(NamedTuple):
+    """Those that Mayros's settings name."""
+
+    every: frozenset[str] = frozenset()
+    of_traces: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,16 @@ class MayrosConfig:
             for plugin, entry in self._children(self._find(_PLUGINS)).items()
             if (_combine(self._children(entry).get("enabled", [])) is not False) == enabled
         ]
+
+    def namespaces(self) -> Namespaces:
+        """Each plugin has a setting of its own. Mayros refuses a name of any other form."""
+        named: dict[str, str] = {}
+        for plugin in self.plugins() if self.may_set(_NAMESPACE_KEY) else ():
+            value = _combine(self._find((*_PLUGINS, plugin, "config", _NAMESPACE_KEY)))
+            with suppress(KeyError):
+                if isinstance(value, str) and _NAMESPACE.fullmatch(name := self._substitute(value, _REFERENCE)):
+                    named[plugin] = name
+        return Namespaces(frozenset(named.values()), named.get(_TRACES_PLUGIN))
 
     def layers(self) -> list[Layer]:
         """The sidecar's block, one layer for each value, because includes can spread it over several files."""

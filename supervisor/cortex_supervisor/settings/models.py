@@ -288,8 +288,8 @@ class Supervisor(Section):
     """All the waiting that one request may do before it degrades."""
     retry_unsafe_writes: StrictBool = False
     """Also resend writes whose repeat does harm, as Mayros does."""
-    dialect: Literal["cortex", "mayros"] = "cortex"
-    """With `mayros`, names, duplicates, traces and health get the shapes that Mayros expects. That changes answers."""
+    dialect: Literal["auto", "cortex", "mayros"] = "auto"
+    """Who gets the shapes that Mayros expects: Mayros's own names and requests, nobody, or every client."""
     protected_names: tuple[Annotated[str, Field(min_length=1)], ...] = (
         ":secret:",
         ":apikey:",
@@ -298,7 +298,7 @@ class Supervisor(Section):
         ":permission:",
         ":venture:",
     )
-    """A request that has one of these in its URL or body gets an error, never a fallback or a stale read."""
+    """A subject or predicate with one of these in it is served in an outage only while the archive is sure."""
     restart: Restart = Restart()
     health: Health = Health()
     stop: Stop = Stop()

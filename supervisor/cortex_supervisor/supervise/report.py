@@ -11,10 +11,13 @@ import psutil
 
 from cortex_supervisor import __version__
 from cortex_supervisor.cortex import binary
+from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.states import WriteState
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.policy.refusals import Refusals
+from cortex_supervisor.policy.standing import Standing, worst
 from cortex_supervisor.policy.verdict import Facts, Verdict, judge
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.checks import Checks
@@ -34,6 +37,7 @@ class Report:
     ready: bool = False
     stopping: bool = False
     started: float = field(default_factory=time.monotonic)
+    refusals: Refusals = field(default_factory=lambda: Refusals(time.monotonic))
 
     def verdict(self) -> Verdict:
         view, journal = self.supervisor.view, self.supervisor.journal
@@ -62,7 +66,8 @@ class Report:
                 lost_snapshots=self._set_aside(LOST),
                 memory_full=journal.memories.capacity.full,
                 memory_nearly_full=journal.memories.capacity.nearly_full,
-                archive_reads=self._archive()["reads"],
+                standing=worst(self._standings().values()),
+                refused=self.refusals.lasting(),
                 archive_error=self.supervisor.archive.error,
                 repairing=bool(self.supervisor.archive.repairing),
                 backup_error=self.supervisor.backups.error,
@@ -129,8 +134,11 @@ class Report:
         }
 
     def _archive(self) -> dict[str, Any]:
-        archive, allowed = self.supervisor.archive, self.current.settings.supervisor.archive.reads
-        return archive.status() | {"reads": allowed and archive.state != "filling" and not archive.detached}
+        answers = self._standings()
+        return self.supervisor.archive.status() | {"reads": Standing.NONE not in answers.values(), "answers": answers}
+
+    def _standings(self) -> dict[Store, Standing]:
+        return {store: self.supervisor.reads.standing(store) for store in (Store.TRIPLES, Store.MEMORIES)}
 
     def _set_aside(self, name: str) -> list[str]:
         return sorted(map(str, self.layout.set_aside.glob(f"{name}.*")))
