@@ -34,6 +34,9 @@ from tests.support.outage import (
 
 PATIENT = {"resilience": {"timeoutMs": 60_000}}
 
+# An archive that was never filled cannot tell whether a triple that it has not seen is protected.
+ANY_DELETE = {"protectedNames": []}
+
 
 def reconfigure(daemon, **changes):
     daemon.configure(**changes)
@@ -46,7 +49,7 @@ def writes_in(trace):
 
 
 def test_writes_outlive_a_killed_daemon_and_arrive_in_order_with_ids_that_work(make_daemon):
-    daemon = make_daemon(False).start("absent")
+    daemon = make_daemon(False, supervisor=ANY_DELETE).start("absent")
     http = daemon.http
     kept, gone, _ = queue_triples(daemon, "kept", "gone", "kept")
     queued(http.delete(f"{TRIPLES}/{gone}"))
@@ -140,7 +143,7 @@ def test_a_delete_is_never_in_flight_with_a_write_of_the_same_triple(make_daemon
 
 
 def test_on_one_lane_creates_go_in_batches_that_keep_their_order_with_deletes(make_daemon):
-    daemon = make_daemon(False, supervisor={"lanes": 1, "health": {"intervalMs": 5000}}).start("absent")
+    daemon = make_daemon(False, supervisor=ANY_DELETE | {"lanes": 1, "health": {"intervalMs": 5000}}).start("absent")
     names = [f"{number:03}" for number in range(150)]
     queue_triples(daemon, *names[:100])
     queued(daemon.http.delete(path_of("000")))

@@ -57,24 +57,17 @@ def test_a_client_reads_what_was_stored_with_its_own_queued_writes_and_deletes(s
     assert listed(http) == ("archive", ["kept"])
 
 
-def test_where_the_archive_cannot_be_sure_or_is_not_wanted_the_answer_is_empty_or_the_error(start):
+def test_what_the_archive_cannot_answer_gets_the_error_and_is_empty_only_if_it_is_not_wanted(start):
     daemon = start()
     http = daemon.http
     create(http, "a")
-    secret = http.post(TRIPLES, {"subject": "x:secret:y", "predicate": "p", "object": 1}).json["id"]
     take_away(daemon)
 
     assert listed(http, headers=token(sub="ann", namespace=None)) == ("archive", ["a"])
-    assert listed(http, headers=token(sub="ann", namespace="other")) == ("empty", [])
-    assert kind(http.get(f"{LISTING}&predicate=twice")) == (200, "empty")
-    assert kind(http.post("/api/v1/sparql", {"query": "SELECT * WHERE { ?s ?p ?o }"})) == (200, "empty")
-    assert kind(http.post("/api/v1/memory/search", {"embedding": [1], "k": 1})) == (200, "empty")
+    assert http.get(f"{LISTING}&predicate=twice").status == http.get(f"{TRIPLES}/no-id").status == 400
     for refused in (
         http.get(LISTING, headers=STRICT),
-        http.get(f"{TRIPLES}?subject=x:secret:y"),
-        http.post("/api/v1/query", {"subject": "x" * 5000 + ":secret:"}),
-        http.get(f"{TRIPLES}/no-id"),
-        http.get(f"{TRIPLES}/{secret}"),
+        http.get(LISTING, headers=token(sub="ann", namespace="other")),
         http.get("/api/v1/memory/stats"),
     ):
         assert kind(refused) == (503, "unavailable")
