@@ -139,7 +139,10 @@ export function featuresOf(client, ns) {
       },
     },
     history: {
-      act: () => describe("note", "1", { text: "traced" }),
+      async act() {
+        await describe("note", "1", { text: "traced" });
+        await post("/flush"); // A kill takes unsaved actions with it, and a write that is resent is a new action.
+      },
       async check() {
         const [action] = (await get("/dag/history", { subject: `${ns}:note:1` })).actions;
         const { remote_tips } = await post("/dag/sync", { local_tips: action.parents });

@@ -46,6 +46,7 @@ def test_every_feature_works(start, namespace):
     assert {feature: use(mayros, feature) for feature in RIGHT} == RIGHT
 
 
+@pytest.mark.slow
 def test_with_cortexs_own_answers_most_do_not(start):
     _, mayros = start(dialect="cortex")
     working = set()
@@ -83,8 +84,7 @@ def test_all_that_is_stored_in_a_long_outage_is_read_back_at_once_and_kept(start
     take_away(daemon)
     served = {feature: right for feature, right in RIGHT.items() if feature not in NEED_CORTEX}
     assert {feature: use(mayros, feature) for feature in served} == served
-    mayros.do("feature", "history", "act")
-    for feature, step in (("proofs", "act"), ("history", "check")):  # They outlast Mayros's retries.
+    for feature, step in (("proofs", "act"), ("history", "act")):  # They outlast Mayros's retries.
         assert "503" in mayros.ask("feature", feature, step)["error"]
 
     daemon.install(real_cortex())

@@ -146,7 +146,7 @@ def test_a_frozen_cortex_is_known_and_then_nothing_with_a_fallback_waits_for_it(
         queued(http.post(TRIPLES, triple("in flight")))
         queued(http.post(REMEMBER, memory("later")))
         assert listed(http) == ("archive", ["a", "in flight"])
-        assert kind(http.post("/api/v1/memory/search", {"embedding": [1], "k": 1})) == (200, "empty")
+        assert kind(http.post("/api/v1/memory/search", {"embedding": [1], "k": 1})) == (503, "unavailable")
         assert kind(http.get(HEALTH)) == (200, "unavailable")
 
     wait_until(lambda: listed(http) == (None, ["a", "in flight"]), what="Cortex's own answer")
