@@ -142,9 +142,8 @@ class Daemon:
         admin = Admin(report, traffic, control, self._token)
         self._monitor = admin.monitor
         remote_routes = partial(remote.own_routes, lambda: report.verdict().status)
-        self._server = Server(
-            current, proxy, Idempotency(supervisor.journal, supervisor.view.watch), admin.answer, remote_routes, traffic
-        )
+        idempotency = Idempotency(supervisor.journal, supervisor.view.watch, proxy)
+        self._server = Server(current, proxy, idempotency, admin.answer, remote_routes, traffic)
 
     async def run(self, on_ready: Callable[[str], None] | None) -> None:
         loop = asyncio.get_running_loop()

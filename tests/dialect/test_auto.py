@@ -86,3 +86,14 @@ def test_a_client_that_is_refused_again_and_again_shows_in_status_until_it_succe
     assert "emitter" in wait_for_verdict(daemon, "degraded", "client_refused")["client_refused"]
     assert daemon.http.post(EVENTS, {"events": traces(1)}, headers=headers).status < 300
     wait_for_verdict(daemon, "healthy")
+
+
+def test_a_repeat_with_an_idempotency_key_gets_the_first_answer_in_mayross_shape(make_daemon):
+    daemon = make_daemon(False).start("absent")
+    for path, document in (
+        (TRIPLES, THEIRS | {"object": "too long to be kept " * 100}),
+        (EVENTS, {"events": traces(25, output="x" * 50_000)}),
+    ):
+        first, again = (queued(daemon.http.post(path, document, headers={"Idempotency-Key": path})) for _ in "12")
+        assert first | {"created_at": None} == again | {"created_at": None}
+    assert daemon.status()["journal"]["pending"] == 3

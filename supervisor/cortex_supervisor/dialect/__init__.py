@@ -67,6 +67,12 @@ def for_cortex(scope: Scope, route: Route, request: Request) -> Sequence[Request
     return (translate(scope, request) if translate and scope.is_on else request,)
 
 
+def receipt(scope: Scope, route: Route, request: Request, make: Callable[[Route, Request], Answer]) -> Answer:
+    """The answer to a write as its client sent it, where `make` gives the answer to one in Cortex's shape."""
+    answers = [make(route, part) for part in for_cortex(scope, route, request)]
+    return traces.stored(answers) if answers[1:] else for_mayros(scope, route, request, answers[0])
+
+
 def may_change(scope: Scope, route: Route, answer: Answer) -> bool:
     """Cheap, since it is asked of every answer."""
     if route in _WITH_NAMES:

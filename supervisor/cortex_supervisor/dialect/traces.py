@@ -46,11 +46,12 @@ def to_store(request: Request) -> Sequence[Request]:
         by_namespace[namespace] += _in_pieces(index, namespace, event)
     if len(by_namespace) > _MOST_NAMESPACES:
         raise InvalidBody(422, "INVALID_SHAPE", f"The events have more than {_MOST_NAMESPACES} namespaces.")
-    return [
-        request._replace(body=b'{"namespace":%b,"events":[%b]}' % (encoded(namespace), events))
+    parts = [
+        request._replace(key=None, body=b'{"namespace":%b,"events":[%b]}' % (encoded(namespace), events))
         for namespace, pieces in (by_namespace or {DEFAULT_NAMESPACE: []}).items()
         for events in _packed(pieces, BODY_LIMIT - len(encoded(namespace)) - 32)
     ]
+    return [*parts[:-1], parts[-1]._replace(key=request.key)]  # A key says that all of it is stored.
 
 
 def stored(answers: Sequence[Answer]) -> Answer:

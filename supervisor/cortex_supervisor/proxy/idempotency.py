@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from blake3 import blake3
 
@@ -13,7 +14,8 @@ from cortex_supervisor.cortex.routes import Kind, Route, Store, lookup
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.journal import Journal
 from cortex_supervisor.journal.keys import Use
-from cortex_supervisor.waiting import Watch, parsing
+from cortex_supervisor.proxy.proxy import Proxy
+from cortex_supervisor.waiting import Watch
 
 KEY_HEADER = "Idempotency-Key"
 LONGEST_KEY = 255
@@ -35,7 +37,8 @@ _OUTCOME_UNKNOWN = Answer.error(
 
 
 class Idempotency:
-    def __init__(self, journal: Journal, watch: Watch) -> None:
+    def __init__(self, journal: Journal, watch: Watch, proxy: Proxy) -> None:
+        self._receipt = proxy.receipt
         self._journal = journal
         self._keys = journal.keys
         self._watch = watch
@@ -70,7 +73,7 @@ class Idempotency:
             message = f"This {KEY_HEADER} was used for another request. Give each request a key of its own."
             return Answer.error(422, "KEY_REUSED", message)
         if first and (first.status or first.seq):
-            answer = await parsing(request.size, _as_it_was, route, request, first, self._is_queued(first))
+            answer = await self._as_it_was(route, request, first)
             return answer.with_header("Idempotent-Replayed", "true")
         if has_no_row := not route.repeatable and route.store is not Store.PROOFS and route.kind is not Kind.REMEMBER:
             if first:
@@ -79,7 +82,7 @@ class Idempotency:
             await self._journal.file.settle()
         answer = await send(request._replace(key=key._replace(tried_at=first.at if first else None)))
         if first and was_already_done(route, answer):  # It has met the first attempt, whose answer was lost.
-            answer = await parsing(request.size, first_answer, route, request)
+            answer = await self._receipt(route, request, first_answer)
         if answer.ok or was_already_done(route, answer):
             is_echo = route.kind in (Kind.TRIPLE, Kind.BATCH)
             self._keys.finish(key, answer, with_body=not is_echo or len(answer.body) <= LONGEST_ECHO)
@@ -90,6 +93,13 @@ class Idempotency:
             answer = _UNSETTLED
         await self._journal.file.settle_if_possible()
         return answer
+
+    async def _as_it_was(self, route: Route, request: Request, first: Use) -> Answer:
+        if first.status and first.body is not None:
+            return Answer(first.status, JSON_HEADER if first.body else b"", first.body.encode(), first.fallback)
+        was_queued = first.status == 202 if first.status else self._is_queued(first)
+        make = queued_answer if was_queued else first_answer
+        return await self._receipt(route, request, partial(make, memory_id=first.id))
 
     def _is_queued(self, first: Use) -> bool:
         return any(queue.is_queued(first.seq or 0) for queue in self._journal.queues)
@@ -106,10 +116,3 @@ def _key(given: Sequence[str], scope: str, request: Request) -> Key:
         raise InvalidBody(400, "INVALID_INPUT", message)
     fingerprint = blake3(f"{request.method} {request.target}\n".encode() + request.body).hexdigest(16)
     return Key(blake3(f"{scope}\n{text}".encode()).hexdigest(16), fingerprint)
-
-
-def _as_it_was(route: Route, request: Request, first: Use, is_queued: bool) -> Answer:
-    if first.status and first.body is not None:
-        return Answer(first.status, JSON_HEADER if first.body else b"", first.body.encode(), first.fallback)
-    was_queued = first.status == 202 if first.status else is_queued
-    return (queued_answer if was_queued else first_answer)(route, request, first.id)

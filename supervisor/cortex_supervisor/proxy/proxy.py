@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 from cortex_supervisor import dialect
 from cortex_supervisor.archive.reads import CannotAnswer
@@ -70,6 +71,11 @@ class Proxy:
         if answer.status >= 400 or self._refusals.streaks:
             self.note_outcome(route, request.headers, answer.status)
         return answer
+
+    async def receipt(self, route: Route, request: Request, make: Callable[[Route, Request], Answer]) -> Answer:
+        """For a write that is not sent again."""
+        scope = await self._presence.look(self._current.settings)
+        return await parsing(request.size, dialect.receipt, scope, route, request, make)
 
     def note_outcome(self, route: Route, headers: bytes, status: int) -> None:
         """So that status can name a client whose writes keep being refused."""
