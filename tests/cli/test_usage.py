@@ -92,7 +92,6 @@ def test_the_shell_completes_commands_and_options(invoke, typed, completed):
 def test_a_quick_command_imports_no_library_but_click(scripted, own_home, default_layout, command):
     mayros = "{plugins: {entries: {'memory-semantic': {config: {cortex: {autoStart: false}}}}}}"
     (own_home / ".mayros" / "mayros.json").write_text(mayros)
-    scripted.status["dialect"] = "mayros"
     scripted.contact["fingerprint"] = fingerprint(None)
     default_layout.contact.write_text(json.dumps(scripted.contact))
     program = f"""

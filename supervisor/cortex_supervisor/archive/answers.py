@@ -16,7 +16,7 @@ from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN, parameters, 
 from cortex_supervisor.cortex.memories import Entry
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request, as_json
 from cortex_supervisor.cortex.numbers import I64_MAX
-from cortex_supervisor.cortex.routes import API, Route, is_hex_id
+from cortex_supervisor.cortex.routes import API, Route, hex_id
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.files import identity
 from cortex_supervisor.policy.budget import SMALL
@@ -67,9 +67,9 @@ class Answers:
         self._request = request
 
     def triple(self) -> Answer:
-        if not is_hex_id(given := text_id(self._request)):
+        if not (triple_id := hex_id(given := text_id(self._request))):
             raise bodies.InvalidBody(400, "INVALID_INPUT", f"Invalid input: Invalid triple ID: {given}")
-        if shown := self._joined(f"SELECT {_SHOWN} AS item {_TRIPLES} AND id = ?", given.lower()):
+        if shown := self._joined(f"SELECT {_SHOWN} AS item {_TRIPLES} AND id = ?", triple_id):
             return _ok(shown)
         return Answer.error(404, "NOT_FOUND", f"Triple not found: Triple {given} not found")
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.routes import Kind, Route, id_in, is_hex_id
+from cortex_supervisor.cortex.routes import Kind, Route, hex_id, id_in
 
 
 def receipt(route: Route, request: Request, memory_id: str = "") -> dict[str, object]:
@@ -27,7 +27,7 @@ def receipt(route: Route, request: Request, memory_id: str = "") -> dict[str, ob
         case Kind.DELETE_PROOF:
             return {"proof_id": id_in(route, request), "deleted": True}
         case _:
-            if not is_hex_id(target := id_in(route, request)):
+            if not hex_id(target := id_in(route, request)):
                 raise bodies.InvalidBody(400, "INVALID_INPUT", "Invalid input: an id is 64 hexadecimal digits")
             return {"id": target, "deleted": True}
 

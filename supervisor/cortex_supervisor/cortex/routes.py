@@ -209,9 +209,9 @@ def lookup(method: str, path: str) -> Route:
 
 
 def id_in(route: Route, request: Request) -> str:
-    """The `{id}` of a request, as Cortex reads it. Its hex ids are the same in either case."""
+    """The `{id}` of a request, as Cortex reads it."""
     given = unquote(request.path.split("/")[route.path.split("/").index("{id}")])
-    return given.lower() if is_hex_id(given) else given
+    return hex_id(given) or given
 
 
 def with_id(route: Route, request: Request, new_id: str) -> Request:
@@ -219,5 +219,6 @@ def with_id(route: Route, request: Request, new_id: str) -> Request:
     return request._replace(target=route.path.replace("{id}", new_id) + mark + query)
 
 
-def is_hex_id(text: str) -> bool:
-    return re.fullmatch(r"[0-9a-fA-F]{64}", text) is not None
+def hex_id(text: str) -> str | None:
+    """The id as Cortex prints it. It reads each pair of digits as a number, so in either case and with a sign."""
+    return text.lower().replace("+", "0") if re.fullmatch(r"(?:[+0-9a-fA-F][0-9a-fA-F]){32}", text) else None

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from cortex_supervisor.cortex.lookups import parameters
 from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.routes import is_hex_id
+from cortex_supervisor.cortex.routes import hex_id
 from cortex_supervisor.dialect import names
 from cortex_supervisor.dialect.documents import encoded, fields_of
 from cortex_supervisor.dialect.scope import Scope
@@ -45,4 +45,4 @@ def synced(_: Scope, request: Request, answer: Answer) -> Answer:
 
 def _in_hex(fields: dict[str, Any]) -> list[str]:
     lists = {name: given for name in ("local_tips", "want") if isinstance(given := fields.get(name), list) and given}
-    return [name for name, given in lists.items() if all(isinstance(each, str) and is_hex_id(each) for each in given)]
+    return [name for name, given in lists.items() if all(isinstance(each, str) and hex_id(each) for each in given)]

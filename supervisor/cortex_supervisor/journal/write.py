@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.messages import JSON_HEADER, Request
-from cortex_supervisor.cortex.routes import Kind, Route, id_in, is_hex_id
+from cortex_supervisor.cortex.routes import Kind, Route, hex_id, id_in
 from cortex_supervisor.cortex.triples import Triple
 
 REPAIR_HEADERS = b"host: localhost\r\nx-cortex-client: cortex-supervisor\r\n" + JSON_HEADER
@@ -37,7 +37,7 @@ class Write:
     def triple_ids(self) -> set[str]:
         """Empty if they cannot be told."""
         if self.route.kind is Kind.DELETE_TRIPLE:
-            return {target} if is_hex_id(target := id_in(self.route, self.request)) else set()
+            return {target} if hex_id(target := id_in(self.route, self.request)) else set()
         with suppress(bodies.InvalidBody):
             return set(map(Triple.id, bodies.created_triples(self.route.kind, self.request)))
         return set()

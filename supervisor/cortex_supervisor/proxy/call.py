@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cortex_supervisor import dialect
 from cortex_supervisor.archive.answers import BY_PATH
+from cortex_supervisor.backup.stored import check_restorable
 from cortex_supervisor.cortex.bodies import InvalidBody, snapshot_hazard
 from cortex_supervisor.cortex.empty import can_be_empty, can_be_skipped
 from cortex_supervisor.cortex.lookups import has_namespace
@@ -91,6 +92,8 @@ def admit(
         call = _call(lookup(part.method, part.path), part, client, settings, scope, started)
         call = call._replace(stores_for_mayros=route.kind is Kind.EVENTS)
         calls.append(call.without(Fallback.EMPTY) if route is ONE_EVENT else call)
+    for call in calls:
+        check_restorable(call.route, call.request)
     return calls
 
 

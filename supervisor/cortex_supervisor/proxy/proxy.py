@@ -9,7 +9,7 @@ from cortex_supervisor.archive.reads import CannotAnswer
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.empty import empty_result, skipped_result, without_p2p
 from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.routes import API, Feature, Kind, Route, Store, id_in, is_hex_id, lookup
+from cortex_supervisor.cortex.routes import API, Feature, Kind, Route, Store, hex_id, id_in, lookup
 from cortex_supervisor.dialect import traces
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.operations import Operation
@@ -142,7 +142,7 @@ class Proxy:
         reads = self._supervisor.reads
         if reads.standing(Store.TRIPLES) is Standing.SURE:
             return True
-        if call.route.kind is Kind.DELETE_TRIPLE and is_hex_id(target := id_in(call.route, call.request)):
+        if call.route.kind is Kind.DELETE_TRIPLE and hex_id(target := id_in(call.route, call.request)):
             return not await reads.may_be_protected(target, _archive_by(call))
         return not call.is_protected
 

@@ -1,4 +1,4 @@
-"""Mayros's own `cortex` blocks, read from its configuration file by its rules. We never write that file.
+"""Mayros's own `cortex` blocks, read from its configuration file by its rules. Only `setup mayros` writes it.
 
 Includes and variables are resolved only along the keys that are asked for, so a fault elsewhere costs nothing.
 """

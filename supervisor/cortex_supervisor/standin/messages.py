@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from cortex_supervisor.cortex.bodies import InvalidBody, shapes
 from cortex_supervisor.cortex.messages import BODY_LIMIT
-from cortex_supervisor.cortex.routes import is_hex_id
+from cortex_supervisor.cortex.routes import hex_id
 
 
 class Request:
@@ -39,9 +39,9 @@ class Request:
         return int(value)
 
     def hex_id(self, kind: str) -> str:
-        if not is_hex_id(self.id):
+        if not (known := hex_id(self.id)):
             raise InvalidBody(400, "INVALID_INPUT", f"Invalid input: Invalid {kind} ID: {self.id}")
-        return self.id.lower()
+        return known
 
     def content(self) -> tuple[str, bytes]:
         if len(self.body) > BODY_LIMIT:
