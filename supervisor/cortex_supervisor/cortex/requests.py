@@ -7,8 +7,6 @@ from typing import Any
 from cortex_supervisor.cortex.messages import BODY_LIMIT, as_json
 from cortex_supervisor.cortex.numbers import literal_for, shortest_literal_for
 
-_DEFAULTS: dict[str, object] = {"embedding": None, "importance": 0.7, "tags": [], "metadata": None}
-
 
 def exact_json(value: object, literal: Callable[[float], str] = literal_for) -> str:
     """JSON from which Cortex reads exactly these floats. Raises ValueError for one that is not finite."""
@@ -26,11 +24,8 @@ def exact_json(value: object, literal: Callable[[float], str] = literal_for) -> 
 def body_for(fields: Mapping[str, Any]) -> bytes | None:
     """`fields` are in the order in which Cortex declares them. None if no request is small enough."""
     body = exact_json(dict(fields)).encode(errors="surrogatepass")
-    if len(body) > BODY_LIMIT:  # Cortex also takes a list of the values, and fills in those left off its end.
-        values = list(fields.items())
-        while values[-1] in _DEFAULTS.items():
-            values.pop()
-        shortened = [_whole_as_integers(value) if name == "embedding" else value for name, value in values]
+    if len(body) > BODY_LIMIT:  # Cortex also takes a list of the values, which is shorter than any with names.
+        shortened = [_whole_as_integers(it) if name == "embedding" and it else it for name, it in fields.items()]
         body = exact_json(shortened, shortest_literal_for).encode(errors="surrogatepass")
     return body if len(body) <= BODY_LIMIT else None
 
