@@ -99,7 +99,7 @@ def test_whatever_is_acknowledged_can_be_repaired_restored_and_imported(new):
         return template % (b"x" * (BODY_LIMIT - 9 - len(template % b"")))
 
     daemon = new()
-    floats = b",".join([b"1e15"] * (BODY_LIMIT // 5 - 20))
+    floats = b",".join([b"1e15"] * (BODY_LIMIT // 18))  # Cortex lists each in 18 bytes, and a comma.
     for path, body in (
         (api.REMEMBER, filled(b'{"entry_type":"n","data":"%b"}')),
         (api.REMEMBER, b'{"entry_type":"n","data":[%b]}' % floats),
