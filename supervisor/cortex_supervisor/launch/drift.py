@@ -16,6 +16,7 @@ UPGRADE = "Run `cortex-supervisor restart --daemon` to change over."
 MAYROS_SPAWNS = "Mayros starts a Cortex of its own when it finds none healthy, and the supervisor cannot guard that."
 SET_UP_MAYROS = "Run `cortex-supervisor setup mayros`."
 
+_BACKUPS = "supervisor.backup.folder"
 _TURNED_OFF = re.compile(r"""^(?:(?!//|/\*).)*\bautoStart["']?\s*:\s*false""", re.MULTILINE)
 
 
@@ -48,6 +49,9 @@ def other_settings(daemon: Daemon, config: Path | None, *, advice: str | None = 
     running = daemon.contact["settings"]
     # The daemon was found through the data folder, so another path is another name for it.
     keys = [key for key, value in wanted.items() if running.get(key, value) != value and key != "cortex.dataDir"]
+    # The default follows each process's environment, and no reload would bring the two together.
+    if all(str(each.get(_BACKUPS)).endswith("/cortex-supervisor/backups") for each in (wanted, running)):
+        keys = [key for key in keys if key != _BACKUPS]
     if not keys:
         return None
     command = "restart --daemon" if any(key in AT_DAEMON_START for key in keys) else "reload"
