@@ -106,9 +106,8 @@ def test_a_second_one_to_the_same_file_is_refused_while_the_first_is_written(bac
 
 def test_one_that_does_not_read_back_is_not_called_good(archive, layout, tmp_path):
     def spoil(*_):
-        with next(tmp_path.glob(".*.draft")).open("r+b") as draft:
-            draft.seek(500)
-            draft.write(b"bad sector")
+        (draft := next(tmp_path.glob(".*.draft"))).unlink()  # Or what the writer still buffers would mend it.
+        draft.write_bytes(gzip.compress(b"bad sector"))
 
     with pytest.raises(SupervisorError, match="failed its check"):
         file.write(layout, tmp_path / "backup.gz", spoil)
