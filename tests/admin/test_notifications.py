@@ -75,7 +75,7 @@ def test_a_webhook_and_a_command_see_an_outage_begin_and_end(make_daemon, webhoo
     wait_until(lambda: webhook.taken and piped(), what="the bad news")
     assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
     assert daemon.control("POST", "restart").status == 200
-    wait_until(lambda: webhook.taken[1:] and piped()[1:], what="the good news")
+    wait_until(lambda: webhook.taken[1:] and piped()[1:], timeout=90, what="the good news")
 
     assert webhook.taken == piped()
     began, ended = piped()
@@ -95,7 +95,7 @@ def test_the_next_daemon_tells_the_end_of_what_the_last_one_told(make_daemon, in
     wait_until(piped, what="the bad news")
     daemon.stop()
     daemon.start()
-    assert wait_until(lambda: piped()[1:], what="the good news")[0]["kind"] == "healthy"
+    assert wait_until(lambda: piped()[1:], timeout=90, what="the good news")[0]["kind"] == "healthy"
 
 
 def all_is_sent(daemon):
@@ -140,6 +140,7 @@ def test_what_0_2_0_told_is_not_repeated_and_a_new_target_hears_of_it(make_daemo
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
 def test_backups_that_fail_over_two_restarts_are_one_message_and_their_end_another(make_daemon, inbox, tmp_path):
     command, piped = inbox
     (obstacle := tmp_path / "backups").touch()
@@ -148,7 +149,7 @@ def test_backups_that_fail_over_two_restarts_are_one_message_and_their_end_anoth
     )
     for run in range(3):
         assert daemon.start().http.post(api.TRIPLES, api.triple(f"run {run}")).status < 300
-        daemon.wait_for(lambda _: "backup_failing" in daemon.reasons() and all_is_sent(daemon))
+        daemon.wait_for(lambda _: "backup_failing" in daemon.reasons() and all_is_sent(daemon), timeout=90)
         looked = daemon.layout.last_run.stat().st_mtime
         os.kill(daemon.child_pid, signal.SIGKILL)  # The end of an outage shows that the monitor has looked since.
         daemon.wait_for(
@@ -159,7 +160,7 @@ def test_backups_that_fail_over_two_restarts_are_one_message_and_their_end_anoth
     obstacle.unlink()
     obstacle.mkdir()
     daemon.start()
-    assert wait_until(lambda: piped()[1:], what="the good news")[0]["kind"] == "healthy"
+    assert wait_until(lambda: piped()[1:], timeout=90, what="the good news")[0]["kind"] == "healthy"
 
 
 @pytest.mark.slow

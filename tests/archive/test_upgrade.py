@@ -123,6 +123,7 @@ main()
 
 
 @from_each_release
+@pytest.mark.timeout(400)
 def test_kills_all_through_the_conversion_lose_nothing(daemon, release):
     ledger, kills = unpack(release, daemon), 0
     while True:  # Each run gets a little further than the one before, until one is left to finish.

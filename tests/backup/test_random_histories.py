@@ -91,6 +91,7 @@ class History:
         elif stores := not memories or self.random.random() < 0.5:
             entry = f"m{len(self.ids)}"
             self.ids[entry] = [client.remember(entry)]
+            self.dates[entry] = max(time.time(), self.clock.time())  # Cortex's clock is not stepped.
         else:
             client.forget(self.random.choice(self.ids[entry := self.random.choice(memories)]))
         return self.model.log.append((name, entry, stores))
@@ -141,8 +142,7 @@ class History:
         assert sorted(api.stored_triples(http) + api.stored_memories(http)) == sorted(self.model.live())
         for memory in http.post(api.RECALL, {}, headers=api.STRICT).json:
             self.ids[memory["data"]].append(memory["id"])
-            first = self.dates.setdefault(memory["data"], int(memory["created_at"]))
-            assert int(memory["created_at"]) <= first + 1_000_000
+            assert int(memory["created_at"]) / 1e6 <= self.dates[memory["data"]]
 
     def forget_all_by_their_first_ids(self):
         for given in self.ids.values():

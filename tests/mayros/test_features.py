@@ -6,7 +6,9 @@ import signal
 import pytest
 
 from tests.support.binaries import real_cortex
+from tests.support.net import wait_until
 from tests.support.outage import take_away
+from tests.support.recovery import rows
 
 RIGHT = {
     "memory": ([True, True], [{"texts": ["kept <as is>"], "total": 1}, ["the key is arn:aws:x:1:secret:prod/db"]]),
@@ -70,7 +72,11 @@ def test_every_feature_works_with_a_kill_before_each_request(start):
         os.kill(killed[-1], signal.SIGKILL)
 
     mayros.before_each_request(kill)
-    assert {feature: use(mayros, feature) for feature in RIGHT} == RIGHT
+    for feature, (done, read) in RIGHT.items():
+        assert mayros.do("feature", feature, "act") == done, feature
+        if feature == "history":  # Until the journal lets a write go, each kill makes a new action of it.
+            wait_until(lambda: not rows(daemon, "triple") + rows(daemon, "batch"), what="a saved graph")
+        assert mayros.do("feature", feature, "check") == read, feature
     mayros.before_each_request(None)
     daemon.wait_for_another_child(killed[-1])
     assert not daemon.wait_until_delivered()["journal"]["rejected"]
