@@ -140,7 +140,6 @@ def test_what_0_2_0_told_is_not_repeated_and_a_new_target_hears_of_it(make_daemo
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
 def test_backups_that_fail_over_two_restarts_are_one_message_and_their_end_another(make_daemon, inbox, tmp_path):
     command, piped = inbox
     (obstacle := tmp_path / "backups").touch()

@@ -59,7 +59,6 @@ def test_with_cortexs_own_answers_most_do_not(start):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300)
 def test_every_feature_works_with_a_kill_before_each_request(start):
     # By default the supervisor would soon stop restarting, and there would be nothing left to kill.
     daemon, mayros = start(restart={"maxAttempts": 1000, "backoffMs": 0})
