@@ -6,10 +6,12 @@ import socket
 from types import SimpleNamespace
 
 import pytest
-from aiohttp import web
 
 from cortex_supervisor.admin import events
+from cortex_supervisor.cortex.messages import Request
+from cortex_supervisor.proxy.connection import ClientConnection
 from cortex_supervisor.supervise.phases import Event, Phases
+from cortex_supervisor.waiting import cancel
 from tests.support import api
 from tests.support.net import wait_until
 
@@ -48,7 +50,7 @@ def test_a_bounded_number_of_subscribers_get_the_whole_state_until_the_daemon_st
 
         daemon.stop()
         for stream in streams:
-            assert stream.read()[-3:] in (b"", b"}\n\n")  # It raises if the stream was cut off instead of ended.
+            assert stream.read()[-3:] in (b"", b"}\n\n")
 
 
 @pytest.fixture
@@ -62,15 +64,19 @@ async def served(tmp_path):
         return [phases.phase, state.filler]
 
     state.events = events.Events(phases, describe)
-    server = web.Server(state.events.stream)
+
+    async def stream(connection, incoming):
+        await state.events.stream(connection.transport, Request(incoming.method, incoming.target))
+
+    accepted = ClientConnection(stream, lambda lost: None)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
-        async with await asyncio.get_running_loop().create_server(server, sock=listener):
+        async with await asyncio.get_running_loop().create_server(lambda: accepted, sock=listener):
             state.reader, writer = await asyncio.open_connection(*listener.getsockname())
             state.subscribe = lambda: writer.write(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
             yield state
             writer.close()
-            await server.shutdown(1)
+            await cancel(accepted.task)
 
 
 async def until(condition):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cortex_supervisor.proxy import incoming, outgoing, server
+from cortex_supervisor.proxy import connection, server
 from tests.support.api import FALLBACK, TRIPLES, stored_triples, triple
 from tests.support.net import wait_until
 
@@ -18,7 +18,7 @@ def is_connected_to(client):
 
 
 def test_a_client_that_never_reads_its_answers_is_dropped(start_here, monkeypatch):
-    monkeypatch.setattr(outgoing, "ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.2)
     daemon = start_here()
     size, requests = 900_000, 32  # Together, far more than the kernel buffers.
     daemon.fault({"path": "/large", "status": 200, "body": "x" * size})
@@ -38,7 +38,7 @@ def test_a_client_that_never_reads_its_answers_is_dropped(start_here, monkeypatc
 
 @pytest.mark.parametrize("rest", [b"Content-Length: 9\r\n\r\n{", b"Transfer-Encoding: chunked\r\n\r\n1\r\n{\r\n"])
 def test_a_body_that_never_completes_gets_408_and_is_not_queued(start_here, monkeypatch, rest):
-    monkeypatch.setattr(incoming, "BODY_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "BODY_SECONDS", 0.1)
     daemon = start_here(False)
 
     with socket.create_connection(("127.0.0.1", daemon.port), timeout=30) as client:

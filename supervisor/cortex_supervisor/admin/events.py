@@ -6,13 +6,10 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
-from aiohttp import web
-
 from cortex_supervisor.admin.advice import advise, service
-from cortex_supervisor.cortex.messages import Answer
+from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import Feature
 from cortex_supervisor.proxy.traffic import LATENCY_BOUNDS, Traffic
 from cortex_supervisor.settings.layers import mayros_dir
@@ -24,7 +21,10 @@ MOST_SUBSCRIBERS = 16
 BEAT_SECONDS = 1.0
 STALL_SECONDS = 30.0
 
-_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+_HEAD = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncache-control: no-store\r\nx-accel-buffering: no\r\n"
+    b"connection: close\r\n\r\n"
+)
 
 
 class Events:
@@ -35,32 +35,29 @@ class Events:
         self._view = view
         self._describe = describe
 
-    async def stream(self, incoming: web.BaseRequest) -> Answer | web.StreamResponse:
+    async def stream(self, transport: asyncio.Transport, request: Request) -> Answer | None:
         if self.subscribers >= MOST_SUBSCRIBERS:
             message = f"{MOST_SUBSCRIBERS} event streams are open, which is the limit. Close one."
             return Answer.error(503, "TOO_MANY_SUBSCRIBERS", message).with_header("Retry-After", 5)
-        response = web.StreamResponse(headers=_HEADERS)
-        response.force_close()
         self.subscribers += 1
         try:
-            with suppress(ConnectionError):
-                await response.prepare(incoming)
-                if incoming.method != "HEAD" and incoming.transport:
-                    await self._feed(incoming, incoming.transport)
+            await self._feed(transport, request.method == "HEAD")
         finally:
             self.subscribers -= 1
-        return response
+        return None
 
-    async def _feed(self, incoming: web.BaseRequest, transport: asyncio.Transport) -> None:
-        # With room for any one event, a write never waits for the subscriber, and so cannot hold up a stop.
-        transport.set_write_buffer_limits(high=2**30)
+    async def _feed(self, transport: asyncio.Transport, head_only: bool) -> None:
+        """It never waits for a write, so a subscriber cannot hold up a stop."""
+        if not transport.is_closing():
+            transport.write(_HEAD)
         sent_at = time.monotonic()
-        is_last = False
+        is_last = head_only
         while not (is_last or transport.is_closing()) and time.monotonic() - sent_at < STALL_SECONDS:
             phase, is_last = self._view.phase, self._view.exited
             if not transport.get_write_buffer_size():
                 document = json.dumps(await self._describe(), separators=(",", ":"))
-                await incoming.writer.write(f"event: status\ndata: {document}\n\n".encode())
+                if not transport.is_closing():
+                    transport.write(f"event: status\ndata: {document}\n\n".encode())
                 sent_at = time.monotonic()
             await self._until_news(phase)
         if not transport.is_closing() and transport.get_write_buffer_size():

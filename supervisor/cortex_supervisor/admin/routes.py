@@ -8,8 +8,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import parse_qsl
 
-from aiohttp import web
-
 from cortex_supervisor.admin import dashboard
 from cortex_supervisor.admin.control import Control
 from cortex_supervisor.admin.events import Events, describe
@@ -46,15 +44,15 @@ class Admin:
         }
         self._guarded = control.routes()
 
-    async def answer(self, incoming: web.BaseRequest, request: Request) -> Answer | web.StreamResponse:
+    async def answer(self, transport: asyncio.Transport, request: Request) -> Answer | None:
         key = ("GET" if request.method == "HEAD" else request.method, request.path)
         if key == _EVENTS:
-            return await self._events.stream(incoming)
+            return await self._events.stream(transport, request)
         if handler := self._open.get(key):
             return await handler(request)
         if (handler := self._guarded.get(key)) is None:
             return self._no_such_route(request)
-        given = incoming.headers.get("Authorization", "").encode(errors="replace")
+        given = request.header(b"authorization").encode()
         if not hmac.compare_digest(given, self._authorization):
             message = "This route needs `Authorization: Bearer` with the token in <dataDir>/supervisor/daemon.json."
             return Answer.error(401, "AUTH_ERROR", message).with_header("WWW-Authenticate", "Bearer")

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 FALLBACK_HEADER = "X-Cortex-Fallback"
+KEY_HEADER = "Idempotency-Key"
 JSON_HEADER = b"content-type: application/json\r\n"
 BODY_LIMIT = 1024 * 1024
 

@@ -165,7 +165,7 @@ def _spare_port(installation: Installation) -> Finding:
 
 
 def _remote_listener(installation: Installation) -> Finding:
-    from cortex_supervisor.proxy.remote import Gate  # It brings aiohttp.
+    from cortex_supervisor.proxy.remote import Gate  # It brings the whole proxy.
 
     remote = installation.settings.supervisor.remote
     try:

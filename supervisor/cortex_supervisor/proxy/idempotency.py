@@ -7,7 +7,7 @@ from functools import partial
 from blake3 import blake3
 
 from cortex_supervisor.cortex.bodies import InvalidBody
-from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Key, Request
+from cortex_supervisor.cortex.messages import JSON_HEADER, KEY_HEADER, Answer, Key, Request
 from cortex_supervisor.cortex.outcomes import was_already_done
 from cortex_supervisor.cortex.receipts import first_answer, queued_answer
 from cortex_supervisor.cortex.routes import Kind, Route, Store, lookup
@@ -18,7 +18,6 @@ from cortex_supervisor.journal.states import IN_QUEUE, WriteState
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.waiting import Watch
 
-KEY_HEADER = "Idempotency-Key"
 LONGEST_KEY = 255
 LONGEST_WAIT = 90.0
 LONGEST_ECHO = 1024

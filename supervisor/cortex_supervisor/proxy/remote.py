@@ -9,13 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
-from aiohttp import web
 
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.readonly import only_reads
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.policy.verdict import Status
-from cortex_supervisor.proxy.incoming import Head, TurnedAway, read_remote_head, read_target
+from cortex_supervisor.proxy.incoming import Head, Incoming, TurnedAway, read_remote_head, read_target
 from cortex_supervisor.settings import tokens
 from cortex_supervisor.settings.models import Remote, RemoteClient
 
@@ -49,19 +48,19 @@ class Gate:
         self._clients = [(digest, client) for digest, client in self._clients if client.name not in revoked]
         return revoked
 
-    def admit(self, incoming: web.BaseRequest) -> Head:
+    def admit(self, incoming: Incoming, peer: str) -> Head:
         """The request's head as Cortex is to see it, with the client's name and without its token."""
-        client = self._identify(incoming.headers.get("Authorization", ""))
+        client = self._identify(incoming.header(b"authorization"))
         if client is None:
-            if _asks_for_health(incoming.method, incoming.raw_path):
+            if _asks_for_health(incoming.method, incoming.target):
                 return ANONYMOUS
-            log.warning("a remote request had no valid token", peer=incoming.remote)
+            log.warning("a remote request had no valid token", peer=peer)
             raise TurnedAway(401, "AUTH_ERROR", "Send a token from supervisor.remote.clients as `Authorization`.")
         if client.read_only:
             path = read_target(incoming).partition("?")[0]
             if not (only_reads(incoming.method, path) or _asks_for_health(incoming.method, path)):
                 raise TurnedAway(403, "FORBIDDEN", f"{client.name} is read-only, and this is not a known read.")
-        return read_remote_head(incoming.raw_headers, client.name)
+        return read_remote_head(incoming.headers, client.name)
 
     def _identify(self, authorization: str) -> RemoteClient | None:
         """The time that it takes tells nothing of any token: digests of one length are compared, and all of them."""
@@ -98,7 +97,7 @@ class Strangers:
         self.discard(protocol)
 
 
-async def own_routes(status: Callable[[], Status], _: web.BaseRequest, request: Request) -> Answer:
+async def own_routes(status: Callable[[], Status], _: asyncio.Transport, request: Request) -> Answer:
     """The verdict alone: its reasons name paths and processes."""
     if not _asks_for_health(request.method, request.target):
         return Answer.error(

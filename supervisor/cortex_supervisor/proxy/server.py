@@ -1,43 +1,36 @@
 """The HTTP server that clients reach: its connections and its limits."""
 
 import asyncio
-import logging
 import re
 import resource
 import socket
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, cast
-
-from aiohttp import StreamReader, web
-from aiohttp.http import HttpProcessingError
+from typing import Any, NamedTuple, cast
 
 from cortex_supervisor.cortex.messages import BODY_LIMIT, Answer, Request
 from cortex_supervisor.cortex.routes import lookup
 from cortex_supervisor.ownership.callers import FORBIDDEN_CODE, Callers, refusal
 from cortex_supervisor.policy.budget import SMALL, Share
 from cortex_supervisor.proxy.call import Client
-from cortex_supervisor.proxy.idempotency import KEY_HEADER, Idempotency
-from cortex_supervisor.proxy.incoming import TurnedAway, read_body, read_head, read_target, room_for_large_body
+from cortex_supervisor.proxy.connection import ClientConnection, dated
+from cortex_supervisor.proxy.idempotency import Idempotency
+from cortex_supervisor.proxy.incoming import Incoming, TurnedAway, read_head, read_target, room_for_large_body
 from cortex_supervisor.proxy.listener import Listener
-from cortex_supervisor.proxy.outgoing import Verbatim, dated
 from cortex_supervisor.proxy.proxy import Proxy
 from cortex_supervisor.proxy.remote import ANONYMOUS, Gate, Strangers
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.settings.hosts import is_loopback
 from cortex_supervisor.settings.models import Limits
-
-MOST_HEADERS = 100
-LONGEST_HEADER = 16 * 1024
-LONGEST_TARGET = 65_534  # As in Cortex.
-IDLE_SECONDS = 75.0
+from cortex_supervisor.waiting import cancel
 
 _OURS = re.compile(r"/health(\?|$)|/_supervisor([/?]|$)")
 _OPEN_TO_ALL = re.compile(r"(/health|/api/v1/health|/_supervisor/(health|metrics))(\?|$)")
 
-OwnRoutes = Callable[[web.BaseRequest, Request], Awaitable[Answer | web.StreamResponse]]
+OwnRoutes = Callable[[asyncio.Transport, Request], Awaitable[Answer | None]]
+"""None says that the route has written its answer to the transport itself."""
 
 
 class _Full(asyncio.Protocol):
@@ -54,46 +47,14 @@ class _Full(asyncio.Protocol):
         asyncio.get_running_loop().call_later(1.0, self._transport.close)
 
 
-class _Connections(web.Server):
-    def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
-        super().__init__(
-            handle,
-            access_log=None,
-            auto_decompress=False,
-            keepalive_timeout=IDLE_SECONDS,
-            lingering_time=2.0,
-            max_headers=MOST_HEADERS,
-            max_line_size=LONGEST_TARGET,
-            max_field_size=LONGEST_HEADER,
-        )
-        self.open: set[asyncio.Protocol] = set()
-        """From the moment that they are accepted."""
-        self.unread: dict[web.RequestHandler, StreamReader] = {}
-        """Bodies that we refused. aiohttp waits a while for the rest of each, even after its client has left."""
-        self.strangers = Strangers()
+class _Caller(NamedTuple):
+    """Who is at the other end of a connection."""
 
-    def __call__(self) -> web.RequestHandler:
-        handler = super().__call__()
-        self.open.add(handler)
-        return handler
-
-    def served_by(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> web.RequestHandler:
-        """A connection with a handler of its own. That lasts for a request that outlives the connection."""
-        usual, self.request_handler = self.request_handler, handle
-        try:
-            return self()
-        finally:
-            self.request_handler = usual
-
-    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
-        self.forget(handler)
-        if body := self.unread.pop(handler, None):
-            body.feed_eof()
-        super().connection_lost(handler, exc)
-
-    def forget(self, protocol: asyncio.Protocol) -> None:
-        self.open.discard(protocol)
-        self.strangers.discard(protocol)
+    address: str
+    is_elsewhere: bool = False
+    """It is on another host, and has no token that would give it the lanes of a local client."""
+    needs_token: bool = False
+    other_account: int | None = None
 
 
 class Server:
@@ -107,7 +68,7 @@ class Server:
         traffic: Traffic,
     ) -> None:
         self.gate = Gate(current.settings.supervisor.remote)
-        self.held = 0
+        self._held = 0
         self._held_bytes = 0
         self._current = current
         self._proxy = proxy
@@ -118,36 +79,33 @@ class Server:
         self._callers = Callers()
         self._listeners: list[Listener] = []
         self._winding_down = False
-        self._busy: set[web.RequestHandler] = set()
-        # aiohttp would log the offending line of a malformed request, which may hold a credential.
-        logging.getLogger("aiohttp.server").addFilter(
-            lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-        )
         # Counted apart, so that nobody on the network can use up the share of local clients.
-        self._local = _Connections(self._handle)
-        self._remote = _Connections(partial(self._handle, is_remote=True))
+        self._local: set[ClientConnection] = set()
+        self._remote: set[ClientConnection] = set()
+        self._strangers = Strangers()
+        self._unfinished: set[asyncio.Task[None]] = set()
+        """The tasks of clients that have left."""
 
     def listen(self, listening: socket.socket) -> None:
-        self._listeners.append(Listener(listening, self._accept, self._local.forget))
+        self._listeners.append(Listener(listening, self._accept, self._forget))
 
     def listen_remotely(self, listening: socket.socket) -> None:
-        self._listeners.append(Listener(listening, self._accept_remote, self._remote.forget, lambda: self.gate.tls))
+        self._listeners.append(Listener(listening, self._accept_remote, self._forget, lambda: self.gate.tls))
 
     async def hand_over(self, grace: float) -> None:
         """Leaves new connections in the kernel for the next daemon. Open ones get one more answer."""
         self._stop_accepting()
         deadline = time.monotonic() + grace
-        while (self._local.open or self._remote.open) and time.monotonic() < deadline:
+        while (self._local or self._remote) and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
-        for connection in (*self._local.connections, *self._remote.connections):
-            if connection not in self._busy:
-                connection.force_close()
+        for connection in self._local | self._remote:
+            connection.close_if_idle()
 
     async def close(self, timeout: float) -> None:
-        self._stop_accepting()
-        self._local.pre_shutdown()
-        self._remote.pre_shutdown()
-        await asyncio.gather(self._local.shutdown(timeout), self._remote.shutdown(timeout))
+        await self.hand_over(0.0)
+        if tasks := self._unfinished | {each.task for each in self._local | self._remote if each.task}:
+            _, late = await asyncio.wait(tasks, timeout=timeout)
+            await asyncio.gather(*map(cancel, late))
         self._callers.close()
 
     def _stop_accepting(self) -> None:
@@ -156,97 +114,110 @@ class Server:
             listener.stop()
 
     def _accept(self, connection: socket.socket, peer: Any) -> asyncio.Protocol:
-        local, limit = self._local, self._current.settings.supervisor.limits.connections
-        if len(local.open) < limit and (uid := self._callers.other_account(connection, peer)) is not None:
-            return local.served_by(partial(self._handle, account=uid))
-        return self._open_one(local, limit)
+        if len(self._local) >= (limit := self._current.settings.supervisor.limits.connections):
+            return self._turn_away(limit)
+        account = self._callers.other_account(connection, peer)
+        return self._open(self._local, _Caller(peer[0], not is_loopback(peer[0]), other_account=account))
 
-    def _check_account(self, incoming: web.BaseRequest, uid: int) -> None:
-        """For each request, so that a reload applies to open connections too."""
-        is_open = incoming.method in ("GET", "HEAD") and _OPEN_TO_ALL.match(incoming.raw_path)
-        if not (is_open or self._callers.admits(uid, self._current.settings.supervisor.accounts)):
-            raise TurnedAway(403, FORBIDDEN_CODE, refusal(uid))
-
-    def _accept_remote(self, connection: socket.socket, _: Any) -> asyncio.Protocol:
+    def _accept_remote(self, connection: socket.socket, peer: Any) -> asyncio.Protocol:
         """At the limit, the connection that has gone longest without showing a token makes room."""
-        remote, limit = self._remote, self._current.settings.supervisor.limits.connections
+        limit = self._current.settings.supervisor.limits.connections
         if (descriptors := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
             limit = min(limit, descriptors // 4)
-        if len(remote.open) >= limit and (expelled := remote.strangers.expel_oldest()):
-            remote.forget(expelled)
-        protocol = self._open_one(remote, limit)
-        remote.strangers.add(protocol, connection)
+        if len(self._remote) >= limit and (expelled := self._strangers.expel_oldest()):
+            self._forget(expelled)
+        has_room = len(self._remote) < limit
+        protocol = self._open(self._remote, _Caller(peer[0], needs_token=True)) if has_room else self._turn_away(limit)
+        self._strangers.add(protocol, connection)
         return protocol
 
-    def _open_one(self, connections: _Connections, limit: int) -> asyncio.Protocol:
-        if len(connections.open) < limit:
-            return connections()
+    def _open(self, among: set[ClientConnection], caller: _Caller) -> ClientConnection:
+        among.add(connection := ClientConnection(partial(self._handle, caller), self._forget))
+        return connection
+
+    def _turn_away(self, limit: int) -> asyncio.Protocol:
         turned = TurnedAway(503, "TOO_MANY_CONNECTIONS", f"{limit} connections are open, which is limits.connections.")
         self._traffic.refusals[turned.code] += 1
         return _Full(turned.answer)
 
-    async def _handle(
-        self, incoming: web.BaseRequest, is_remote: bool = False, account: int | None = None
-    ) -> web.StreamResponse:
-        settings, connection = self._current.settings, incoming.protocol
-        supervisor = settings.supervisor
-        booked, share, answer_size = None, Share(self._proxy.budget), 0
-        self._busy.add(connection)
+    def _forget(self, connection: asyncio.Protocol) -> None:
+        self._strangers.discard(connection)
+        if isinstance(connection, ClientConnection):
+            self._local.discard(connection)
+            self._remote.discard(connection)
+            if connection.task:
+                self._unfinished.add(connection.task)
+                connection.task.add_done_callback(self._unfinished.discard)
+
+    def _check_account(self, incoming: Incoming, uid: int) -> None:
+        """For each request, so that a reload applies to open connections too."""
+        is_open = incoming.method in ("GET", "HEAD") and _OPEN_TO_ALL.match(incoming.target)
+        if not (is_open or self._callers.admits(uid, self._current.settings.supervisor.accounts)):
+            raise TurnedAway(403, FORBIDDEN_CODE, refusal(uid))
+
+    async def _handle(self, caller: _Caller, connection: ClientConnection, incoming: Incoming) -> None:
+        share = Share(self._proxy.budget)
         try:
-            if account is not None:
-                self._check_account(incoming, account)
-            if not is_remote:
-                head = read_head(incoming.raw_headers, settings.cortex.host, supervisor.allowed_hosts)
-            elif (head := self.gate.admit(incoming)) is not ANONYMOUS:
-                self._remote.strangers.discard(connection)
+            if answer := await self._answer(caller, connection, incoming, share):
+                await connection.send(answer, incoming, incoming.keep_alive and not self._winding_down)
+            else:
+                connection.transport.close()
+        finally:
+            if share.size:
+                share.resize(0)
+
+    async def _answer(
+        self, caller: _Caller, connection: ClientConnection, incoming: Incoming, share: Share
+    ) -> Answer | None:
+        settings, booked = self._current.settings, None
+        supervisor = settings.supervisor
+        try:
+            if caller.other_account is not None:
+                self._check_account(incoming, caller.other_account)
+            if not caller.needs_token:
+                head = read_head(incoming.headers, settings.cortex.host, supervisor.allowed_hosts)
+            elif (head := self.gate.admit(incoming, caller.address)) is ANONYMOUS:
+                incoming.keep_alive = False
+            else:
+                self._strangers.discard(connection)
             target = read_target(incoming)
             if (size := head.body_size) > BODY_LIMIT:
                 size = room_for_large_body(size, incoming.method, target, supervisor)
             if not (is_ours := _OURS.match(target)):
                 booked = self._book(size, supervisor.limits)
-            request = Request(incoming.method, target, head.lines, await read_body(incoming, size) if size else b"")
+            body = await connection.read_body(incoming, size) if size else b""
+            request = Request(incoming.method, target, head.lines, body)
             if is_ours:
-                answer = await (self._remote_routes if is_remote else self._own_routes)(incoming, request)
-                if not isinstance(answer, Answer):
-                    return answer
+                routes = self._remote_routes if caller.needs_token else self._own_routes
+                return await routes(connection.transport, request)
+            self._held_bytes += len(body) - size  # A chunked body was booked at the limit.
+            booked = len(body)
+            remote = caller.address if caller.is_elsewhere else None
+            client = Client(connection.is_gone, share, remote, head.takes_fallbacks)
+            if head.keys:
+                send, owner = partial(self._proxy.answer, client=client), request.client if caller.needs_token else ""
+                answer = await self._idempotency.answer(request, head.keys, owner, send)
             else:
-                self._held_bytes += len(request.body) - size  # A chunked body was booked at the limit.
-                booked = len(request.body)
-                client = _client(connection, share, head.takes_fallbacks, is_remote)
-                if keys := incoming.headers.getall(KEY_HEADER, ()):
-                    send = partial(self._proxy.answer, client=client)
-                    answer = await self._idempotency.answer(request, keys, request.client if is_remote else "", send)
-                else:
-                    answer = await self._proxy.answer(request, client)
-                answer_size = len(answer.body)
-            return Verbatim(answer, incoming.keep_alive and not self._winding_down and head is not ANONYMOUS, share)
+                answer = await self._proxy.answer(request, client)
+            if share.size or len(answer.body) > SMALL:
+                share.resize(len(answer.body))
+            return answer
         except TurnedAway as turned:
             self._traffic.refusals[turned.code] += 1
             if turned.answer.status == 413:
                 self._proxy.note_outcome(lookup(incoming.method, target.partition("?")[0]), head.lines, 413)
-            if connection.transport and not incoming.content.is_eof():
-                (self._remote if is_remote else self._local).unread[connection] = incoming.content
-            return Verbatim(turned.answer, keep_alive=False)
+            incoming.keep_alive = False
+            return turned.answer
         finally:
-            self._busy.remove(connection)
-            if share.size or answer_size > SMALL:
-                share.resize(answer_size)
             if booked is not None:
-                self.held -= 1
+                self._held -= 1
                 self._held_bytes -= booked
 
     def _book(self, size: int, limits: Limits) -> int:
-        is_full = self.held >= limits.held_requests or self._held_bytes + size > limits.held_bytes
+        is_full = self._held >= limits.held_requests or self._held_bytes + size > limits.held_bytes
         # The answer to a batch is larger than the batch, and cannot be turned away once that has taken effect.
         if is_full or (size > SMALL // 4 and self._proxy.budget.is_used_up):
             raise TurnedAway(503, "TOO_MANY_REQUESTS", "Too many requests are waiting for Cortex. Try again shortly.")
-        self.held += 1
+        self._held += 1
         self._held_bytes += size
         return size
-
-
-def _client(connection: web.RequestHandler, share: Share, takes_fallbacks: bool, has_token: bool) -> Client:
-    """One with a token gets lanes as a local one does."""
-    peer = connection.peername
-    remote = peer[0] if peer and not has_token and not is_loopback(peer[0]) else None
-    return Client(lambda: connection.transport is None, share, remote, takes_fallbacks)
