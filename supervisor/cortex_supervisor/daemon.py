@@ -143,7 +143,7 @@ class Daemon:
         proxy = Proxy(current, report, traffic)
         admin = Admin(report, traffic, control, self._token)
         self._monitor = admin.monitor
-        remote_routes = partial(remote.own_routes, lambda: report.verdict().status)
+        remote_routes = partial(remote.own_routes, lambda: report.verdict().status, supervisor.search)
         idempotency = Idempotency(supervisor.journal, supervisor.view.watch, proxy)
         self._server = Server(current, proxy, idempotency, admin.answer, remote_routes, traffic)
 
@@ -165,6 +165,7 @@ class Daemon:
             tasks.create_task(self._supervisor.purge.run())
             tasks.create_task(self._supervisor.backups.run())
             tasks.create_task(self._supervisor.witness.run())
+            tasks.create_task(self._supervisor.search.run())
             tasks.create_task(self._reload_on_signal())
             tasks.create_task(self._notifier.run())
             opening = tasks.create_task(self._supervisor.ownership.listen())

@@ -18,6 +18,7 @@ class Layout:
         self.child_record = ours / "child.json"
         self.journal = ours / "journal.sqlite"
         self.archive = ours / "archive.sqlite"
+        self.search_index = ours / "search.sqlite"
         self.incidents = ours / "incidents.json"
         self.traffic = ours / "traffic.jsonl"
         self.last_run = ours / "last-run.json"

@@ -45,6 +45,7 @@ def test_every_command_runs(make_daemon):
         "queue list": [],
         "queue retry": [],
         "queue drop": ["--rejected"],
+        "search": ["one"],
         "history": [],
         "backup": ["backup.gz"],
         "accept-loss": [],

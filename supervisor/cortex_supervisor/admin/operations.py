@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cortex_supervisor.backup import plan
 from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.search.query import Query
 from cortex_supervisor.supervise.supervisor import Supervisor
 
 Arguments = Mapping[str, Any]
@@ -59,6 +60,7 @@ OPERATIONS = {
     "POST archive/catch-up": Operation(_catch_up),
     "POST archive/complete": Operation(lambda *given: _catch_up(*given, whole=True), needs_cortex=True),
     "POST archive/purge": Operation(_purge, needs_cortex=True),
+    "POST archive/search": Operation(lambda supervisor, given: supervisor.search.find(Query.read(given), patient=True)),
     "POST archive/accept-loss": Operation(lambda supervisor, _: supervisor.witness.accept()),
     "POST restore": Operation(_restore, needs_cortex=True),
     "GET restore/progress": Operation(lambda supervisor, _: supervisor.restorer.progress()),

@@ -18,6 +18,7 @@ from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.policy.verdict import Status
+from cortex_supervisor.proxy import searching
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.supervise.report import Report
 
@@ -39,6 +40,7 @@ class Admin:
             ("GET", "/_supervisor/status"): self._status,
             ("GET", "/_supervisor/metrics"): self._metrics,
             ("GET", "/_supervisor/traffic"): self._traffic_history,
+            ("GET", searching.PATH): partial(searching.answer, report.supervisor.search),
             ("GET", "/_supervisor/"): _dashboard,
             ("GET", "/_supervisor"): _to_dashboard,
         }

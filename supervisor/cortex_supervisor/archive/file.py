@@ -20,6 +20,9 @@ from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.journal.write import Unsaved
 from cortex_supervisor.sqlite import ANY_OF, listing, size_of
 
+BLOCK = 512
+"""Changes are noted for blocks of this many rows of `entries`, so that even a great many take little room."""
+
 # Two clients that wait at once can be answered in the other order than that in which Cortex gets their writes. The
 # journal's order counts, so a write is passed over for an entry that a later one has already changed the other way.
 _TAKING_CHANGES = """
@@ -49,6 +52,11 @@ _TAKING_CHANGES = """
     CREATE TEMP TABLE listed (id TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TEMP TABLE touched (id TEXT PRIMARY KEY) WITHOUT ROWID;
 """
+_NOTING_BLOCKS = "CREATE TEMP TABLE changed_blocks (block INTEGER PRIMARY KEY);" + "".join(
+    f"""CREATE TEMP TRIGGER note_{event} AFTER {event} ON entries WHEN {row}.n / {BLOCK} NOT IN changed_blocks
+    BEGIN INSERT INTO changed_blocks VALUES ({row}.n / {BLOCK}); END;"""
+    for event, row in (("insert", "new"), ("update", "new"), ("delete", "old"))
+)
 _IS_UNSAVED = "(write IN (SELECT value FROM json_each(?2)) OR write >= ?3)"
 _UNSAVED_ENTRIES = f"entries WHERE +store = ?1 AND n IN (SELECT entry FROM changes WHERE {_IS_UNSAVED})"
 _ROWS_AT_ONCE = 250
@@ -69,7 +77,7 @@ class ArchiveFile:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
-        connection.executescript(_TAKING_CHANGES)
+        connection.executescript(_TAKING_CHANGES + _NOTING_BLOCKS)
         self._comparing = False
         self.facts = read_facts(connection)
         self._measure()
@@ -97,7 +105,7 @@ class ArchiveFile:
         """Of acknowledged writes, in order. A write may name a memory or proof by an id that it has since lost."""
         named = [change.id for _, _, change in changes if change.store != Store.TRIPLES]
         latest = (
-            dict(self._pairs(f"SELECT id, latest FROM earlier_ids WHERE id IN {ANY_OF}", listing(named)))
+            dict(self.pairs(f"SELECT id, latest FROM earlier_ids WHERE id IN {ANY_OF}", listing(named)))
             if named
             else {}
         )
@@ -169,7 +177,7 @@ class ArchiveFile:
         """
         again = """SELECT 1 FROM changes AS b
             WHERE b.entry = changes.entry AND b.number < changes.number AND b.stores AND b.client IS changes.client"""
-        old = self._pairs(
+        old = self.pairs(
             f"""SELECT entry, number FROM changes WHERE (repeats OR NOT stores) AND number <= ?1
             AND entry NOT IN (SELECT entry FROM changes WHERE {_IS_UNSAVED})
             AND (NOT stores OR EXISTS ({again})) ORDER BY number LIMIT {_EXPIRED_AT_ONCE}""",
@@ -192,7 +200,7 @@ class ArchiveFile:
         arguments = up_to, *_arguments(unsaved)
         counts = run(f"SELECT total(NOT {waits}), total({waits} AND NOT live) {deletes} AND NOT repeats", arguments)
         erased, waiting = map(int, counts.fetchone())
-        last = self._pairs(f"SELECT entry, max(number) {deletes} AND NOT {waits} GROUP BY entry", *arguments)
+        last = self.pairs(f"SELECT entry, max(number) {deletes} AND NOT {waits} GROUP BY entry", *arguments)
         self._forget(last)
         touched = [listing(entry for entry, _ in last)]
         emptied = f"n IN {ANY_OF} AND NOT EXISTS (SELECT 1 FROM changes WHERE entry = n AND stores)"
@@ -233,7 +241,7 @@ class ArchiveFile:
         """The ids that Cortex should hold before it gets the unsaved writes, and those that it should no longer."""
         live, ended = self.ids(store), self.ids(store, live=False)
         saved = f"SELECT stores FROM changes WHERE entry = n AND NOT coalesce({_IS_UNSAVED}, 0) ORDER BY number DESC"
-        for each, stores in self._pairs(f"SELECT id, ({saved}) FROM {_UNSAVED_ENTRIES}", store, *_arguments(unsaved)):
+        for each, stores in self.pairs(f"SELECT id, ({saved}) FROM {_UNSAVED_ENTRIES}", store, *_arguments(unsaved)):
             live.discard(each)
             ended.discard(each)
             if stores is not None:
@@ -265,7 +273,7 @@ class ArchiveFile:
         """In microseconds, of the memories that Cortex was given late, and so has dated later."""
         sql = """SELECT id, CAST(round(created_at * 1e6) AS INTEGER) FROM entries
             WHERE store = 'memories' AND id IN (SELECT latest FROM earlier_ids)"""
-        return dict(self._pairs(sql))
+        return dict(self.pairs(sql))
 
     def written_by_clients(self, store: str, among: Iterable[str]) -> set[str]:
         sql = f"SELECT id FROM entries JOIN changes ON entry = n WHERE store = ? AND id IN {ANY_OF} AND client NOT NULL"
@@ -283,13 +291,22 @@ class ArchiveFile:
         return sorted(map(Change._make, found), key=lambda change: change.at)
 
     def earlier_ids(self) -> dict[str, str]:
-        return dict(self._pairs("SELECT id, latest FROM earlier_ids"))
+        return dict(self.pairs("SELECT id, latest FROM earlier_ids"))
 
     def last_number(self) -> int:
         return int(self.column("SELECT coalesce(max(number), 0) FROM changes")[0])
 
     def last_time(self) -> float:
         return float(*self.column("SELECT at FROM changes ORDER BY number DESC LIMIT 1"))
+
+    def blocks(self) -> range:
+        return range(self.column("SELECT coalesce(max(n), 0) FROM entries")[0] // BLOCK + 1)
+
+    def take_changed_blocks(self) -> set[int]:
+        """Those in which a row has changed since the last call, or since the file was opened."""
+        if blocks := set(self.column("SELECT block FROM changed_blocks")):
+            self.connection.execute("DELETE FROM changed_blocks")
+        return blocks
 
     # Comparing with a listing of the graph, while writes go on. A triple that a write touches is left out.
 
@@ -323,7 +340,7 @@ class ArchiveFile:
     def column(self, sql: str, *arguments: object) -> list[Any]:
         return self._as_json(f"WITH found(value) AS ({sql}) SELECT json_group_array(value) FROM found", arguments)
 
-    def _pairs(self, sql: str, *arguments: object) -> list[Any]:
+    def pairs(self, sql: str, *arguments: object) -> list[Any]:
         return self._as_json(
             f"WITH found(a, b) AS ({sql}) SELECT json_group_array(json_array(a, b)) FROM found", arguments
         )

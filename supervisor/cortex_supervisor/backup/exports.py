@@ -47,13 +47,19 @@ _PROOF = shapes.record(
 _CHECKPOINT = shapes.record({"label": shapes.optional(shapes.text)}, label=None)
 
 
-def line_of(entry: Stored) -> str | None:
+def document_of(entry: Stored) -> dict[str, Any] | None:
     if (fields := entry.fields()) is None:
         return None
     created_at = datetime.fromtimestamp(entry.created_at, UTC).isoformat()
     document = {"version": VERSION, "kind": entry.kind, "id": entry.id, **fields, "created_at": created_at}
     if entry.store != Store.TRIPLES:
         document |= {"earlier_ids": entry.ids[1:], "checksum": _checksum(entry)}
+    return document
+
+
+def line_of(entry: Stored) -> str | None:
+    if (document := document_of(entry)) is None:
+        return None
     # Escaped where a character could act on a terminal, or pass for the end of a line.
     return line if (line := as_json(document)).isprintable() else dumps(document, separators=(",", ":"))
 

@@ -50,6 +50,7 @@ class Purge:
         backups: Schedule,
         serving: Serving,
         restart: Restart,
+        discard_index: Callable[[], Awaitable[None]],
         incidents: Incidents,
     ) -> None:
         self._layout = layout
@@ -60,6 +61,7 @@ class Purge:
         self._backups = backups
         self._serving = serving
         self._restart = restart
+        self._discard_index = discard_index
         self._incidents = incidents
         self._alone = asyncio.Lock()
 
@@ -106,6 +108,7 @@ class Purge:
                 unfinished = str(error)
         if (erased or not unfinished) and (why := await self._backups.replace_default()):
             kept.append(why)
+        await self._discard_index()
         journal.keys.forget_answers()
         is_scrubbed = await archive.read(lambda file: sqlite.scrub(file.connection)) & await journal.file.scrub()
         await archive.update(lambda file: None if unfinished else file.note(purge=None))

@@ -23,10 +23,10 @@ _NEWEST = 5000
 _EARLIER_IDS = (
     "iif(store = 'triples', '', (SELECT coalesce(group_concat(id), '') FROM earlier_ids WHERE latest = e.id))"
 )
-_ENTRY = f"store, id, subject, predicate, content, created_at, {_EARLIER_IDS}"
+ENTRY = f"store, id, subject, predicate, content, created_at, {_EARLIER_IDS}"
 _KEY = "iif(store = 'triples', id, key_of(store, id, subject, content)) AS key"
 _EVENTS = f"""
-    SELECT number, entry, at, iif(stores, 'stored', 'deleted'), client, {_ENTRY}
+    SELECT number, entry, at, iif(stores, 'stored', 'deleted'), client, {ENTRY}
     FROM changes CROSS JOIN entries AS e ON n = entry
     WHERE (number, entry) < (:number, :entry) AND NOT repeats AND content NOT NULL AND at BETWEEN :since AND :until
     AND (:client IS NULL OR client = :client) AND (:subject IS NULL OR subject IN (:subject, :bare))
@@ -91,7 +91,7 @@ class Records:
         return {store.value: counts[store] for store in Store}
 
     def present(self) -> Iterator[Stored]:
-        return map(Stored._make, self._connection.execute(f"SELECT {_ENTRY} FROM entries AS e WHERE live ORDER BY n"))
+        return map(Stored._make, self._connection.execute(f"SELECT {ENTRY} FROM entries AS e WHERE live ORDER BY n"))
 
     def is_taken(self, entry_id: str, by_other_than: Stored | None = None) -> bool:
         """Whether this id, as its latest or an earlier one, names a live memory or proof, or one unlike this."""
@@ -104,7 +104,7 @@ class Records:
     def as_of(self, cut: Cut | None = None) -> Keyed:
         if cut:
             return ((key, life.entry) for key, life in self._lives("true", cut) if was_live(life, cut))
-        rows = self._connection.execute(f"SELECT {_KEY}, {_ENTRY} FROM entries AS e WHERE live ORDER BY key, n")
+        rows = self._connection.execute(f"SELECT {_KEY}, {ENTRY} FROM entries AS e WHERE live ORDER BY key, n")
         return ((row[0], Stored(*row[1:])) for row in rows)
 
     def changed_since(self, cut: Cut) -> Iterator[tuple[str, Life]]:
@@ -143,6 +143,6 @@ class Records:
 
     def _lives(self, condition: str, cut: Cut) -> Iterator[tuple[str, Life]]:
         changes = "SELECT json_group_array(json_array(number, stores, at, client)) FROM changes WHERE entry = n"
-        sql = f"SELECT {_KEY}, ({changes}), {_ENTRY} FROM entries AS e WHERE content NOT NULL AND {condition}"
+        sql = f"SELECT {_KEY}, ({changes}), {ENTRY} FROM entries AS e WHERE content NOT NULL AND {condition}"
         for key, logged, *parts in self._connection.execute(f"{sql} ORDER BY key, n", cut._asdict()):
             yield key, Life(Stored(*parts), sorted(map(Logged._make, json.loads(logged))))

@@ -26,6 +26,7 @@ COMMANDS = {
     "reload": "control:reload",
     "update": "update:update",
     "queue": "queue:queue",
+    "search": "search:search",
     "history": "history:history",
     "restore": "restore:restore",
     "backup": "backup:backup",

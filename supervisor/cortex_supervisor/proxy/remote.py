@@ -14,7 +14,9 @@ from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.readonly import only_reads
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.policy.verdict import Status
+from cortex_supervisor.proxy import searching
 from cortex_supervisor.proxy.incoming import Head, Incoming, TurnedAway, read_remote_head, read_target
+from cortex_supervisor.search.search import Search
 from cortex_supervisor.settings import tokens
 from cortex_supervisor.settings.models import Remote, RemoteClient
 
@@ -58,7 +60,7 @@ class Gate:
             raise TurnedAway(401, "AUTH_ERROR", "Send a token from supervisor.remote.clients as `Authorization`.")
         if client.read_only:
             path = read_target(incoming).partition("?")[0]
-            if not (only_reads(incoming.method, path) or _asks_for_health(incoming.method, path)):
+            if not (only_reads(incoming.method, path) or _reads_our_own(incoming.method, path)):
                 raise TurnedAway(403, "FORBIDDEN", f"{client.name} is read-only, and this is not a known read.")
         return read_remote_head(incoming.headers, client.name)
 
@@ -97,14 +99,19 @@ class Strangers:
         self.discard(protocol)
 
 
-async def own_routes(status: Callable[[], Status], _: asyncio.Transport, request: Request) -> Answer:
-    """The verdict alone: its reasons name paths and processes."""
-    if not _asks_for_health(request.method, request.target):
-        return Answer.error(
-            404, "NOT_FOUND", "Of the supervisor's own routes, only GET /health is served on this port."
-        )
+async def own_routes(status: Callable[[], Status], search: Search, _: asyncio.Transport, request: Request) -> Answer:
+    """Of health, the verdict alone: its reasons name paths and processes."""
+    if not _reads_our_own(request.method, request.path):
+        served = f"GET /health and GET {searching.PATH}"
+        return Answer.error(404, "NOT_FOUND", f"Of the supervisor's own routes, only {served} are served on this port.")
+    if request.path == searching.PATH:
+        return await searching.answer(search, request, is_remote=True)
     verdict = status()
     return Answer.of(503 if verdict is Status.UNHEALTHY else 200, {"status": verdict})
+
+
+def _reads_our_own(method: str, path: str) -> bool:
+    return method in ("GET", "HEAD") and path in ("/health", searching.PATH)
 
 
 def _asks_for_health(method: str, target: str) -> bool:

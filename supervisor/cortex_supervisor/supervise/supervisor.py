@@ -21,6 +21,7 @@ from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
 from cortex_supervisor.ownership.address import Address
 from cortex_supervisor.ownership.ownership import Ownership
+from cortex_supervisor.search.search import Search
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.lifecycle import Lifecycle
 from cortex_supervisor.supervise.phases import Phases, View
@@ -53,7 +54,10 @@ class Supervisor:
         self.lifecycle = Lifecycle(current, layout, phases, self.ownership, self.runner, incidents, folder)
         parts, restart = (self.archive, self.journal), self.lifecycle.restart_around
         self.restorer = Restorer(layout, current, *parts, self.view, restart, incidents)
-        self.purge = Purge(layout, *parts, self.upkeep, self.restorer, self.backups, self.view, restart, incidents)
+        self.search = Search(layout, folder, current, self.archive, self.upkeep)
+        self.purge = Purge(
+            layout, *parts, self.upkeep, self.restorer, self.backups, self.view, restart, self.search.discard, incidents
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.TaskGroup]:
@@ -71,6 +75,7 @@ class Supervisor:
             if fault:
                 raise fault from None
         finally:
+            self.search.close()
             self.reads.close()
             self.archive.close()
             self.journal.file.close()

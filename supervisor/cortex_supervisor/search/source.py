@@ -1,0 +1,62 @@
+"""What search reads from the archive. Everything here blocks, and runs on the archive's thread."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cortex_supervisor.archive.file import BLOCK, ArchiveFile
+from cortex_supervisor.backup.records import ENTRY
+from cortex_supervisor.backup.stored import Stored
+from cortex_supervisor.sqlite import ANY_OF, listing
+
+STAMP_LENGTH = 16
+"""A row's number can be used again, so the index also keeps this much of the end of its entry's id."""
+
+_BATCH_BYTES = 256 * 1024
+
+# Cortex keeps a trace as triples whose subject and predicate both begin with `NAMESPACE:event:`.
+_IS_TRACE = """store = 'triples' AND instr(predicate, ':event:')
+    AND instr(subject, substr(predicate, 1, instr(predicate, ':event:') + 6)) = 1"""
+_IS_SEARCHED = f"live AND store != 'proofs' AND NOT ({_IS_TRACE})"
+_STORED_BY = "SELECT client FROM changes WHERE entry = n AND stores AND NOT repeats ORDER BY number DESC"
+
+Stamps = Mapping[int, str]
+"""By the number of the entry's row in the archive."""
+
+
+class Difference(NamedTuple):
+    """What the index must do to agree with one block of the archive."""
+
+    remove: list[int]
+    add: dict[int, Stored]
+    is_all: bool
+    """False if the block has more to add than one batch may hold."""
+
+
+def rows_of(block: int) -> tuple[int, int]:
+    return block * BLOCK, (block + 1) * BLOCK - 1
+
+
+def compare(block: int, indexed: Stamps, file: ArchiveFile) -> Difference:
+    sql = f"SELECT n, substr(id, -{STAMP_LENGTH}) FROM entries WHERE n BETWEEN ? AND ? AND {_IS_SEARCHED}"
+    stamps = dict(file.pairs(sql, *rows_of(block)))
+    remove = [n for n, stamp in indexed.items() if stamps.get(n) != stamp]
+    if not (missing := [n for n, stamp in stamps.items() if indexed.get(n) != stamp]):
+        return Difference(remove, {}, is_all=True)
+    size = "length(subject) + coalesce(length(predicate), 0) + length(content)"
+    before = f"SELECT n, total({size}) OVER (ORDER BY n ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes"
+    batch = file.column(
+        f"SELECT n FROM ({before} FROM entries WHERE n IN {ANY_OF}) WHERE bytes < {_BATCH_BYTES}", listing(missing)
+    )
+    sql = f"""SELECT json_group_array(json_array(n, store, id, subject, predicate, content))
+        FROM entries WHERE n IN {ANY_OF}"""
+    rows = json.loads(file.connection.execute(sql, [listing(batch)]).fetchone()[0])
+    added = {n: Stored(*parts) for n, *parts in rows}
+    return Difference(remove, added, is_all=len(batch) == len(missing))
+
+
+def look_up(found: Stamps, file: ArchiveFile) -> dict[int, tuple[Stored, str | None]]:
+    """Those that are still there, each with the client that stored it."""
+    sql = f"SELECT n, ({_STORED_BY}), {ENTRY} FROM entries AS e WHERE n IN {ANY_OF} AND {_IS_SEARCHED}"
+    entries = {n: (Stored(*parts), client) for n, client, *parts in file.connection.execute(sql, [listing(found)])}
+    return {n: each for n, each in entries.items() if any(name.endswith(found[n]) for name in each[0].ids)}

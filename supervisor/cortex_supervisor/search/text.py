@@ -1,0 +1,118 @@
+"""The words of an entry, and the terms of a query. Both are spelt the same way. No I/O.
+
+The index takes English endings off these words itself. To change what `words_of` gives, raise `index.VERSION`.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+_LONGEST_WORD = 64
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Korean has spaces, but joins its particles to the word before.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff"
+    "\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
+)
+_RUN = re.compile(f"([{_UNSPACED}]+)|([0-9A-Za-z]+(?![^\\x00-\\x7f])|(?:[0-9A-Za-z]|[^\\x00-\\x7f{_UNSPACED}])+)")
+# The accents of Latin, Greek and Cyrillic, the vowel signs that Hebrew and Arabic mostly leave out, and what is unseen.
+_IGNORED = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u0670\xad\u200c-\u200f\u2060\ufe00-\ufe0f]"
+)
+_LOOK_ALIKES = str.maketrans("øØłŁđĐħĦ\u0131\u2019", "oOlLdDhHi'") | str.maketrans(
+    {"æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe"}
+)
+_NEITHER_ASCII_NOR_LETTER = re.compile(r"[^\x00-\x7f\w]")
+_CONTRACTION = re.compile(r"(?<=\w)(?:(n't)|'(?:s|d|m|re|ve|ll))\b", re.IGNORECASE)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z](?!s$)[a-z])")
+# Porter's stemmer keeps "deployment" apart from "deploy", and "allergic" from "allergy".
+_MISSED_ENDING = re.compile(r"(?:(?<=[aeiou])yments?|(?<=[a-z]{3}g)ic(?:al|ally)?)$")
+
+_FUNCTION_WORDS = """
+    a about am an and any anything are as at be been being but by ca can could did do does for from had has have he her
+    hers him his how i if in into is it its may me might must my not of on or our ours please shall she should so some
+    something than that the their theirs them then there these they this those to us was we were what when where which
+    who whom whose why will with wo would you your yours
+"""
+FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+
+class Term(NamedTuple):
+    """One word of a query."""
+
+    word: str
+    parts: tuple[str, ...] = ()
+    """Of a word in camelCase. An entry that has all of these has the word too."""
+
+
+def words_of(text: str) -> list[str]:
+    """Each once. Where a script has no spaces, every character and every pair of neighbours counts as a word."""
+    words: list[str] = []
+    for unspaced, spaced in _RUN.findall(_plain(text)):
+        if spaced:
+            word, parts = _term(spaced)
+            words += (word, *parts)
+        else:
+            characters = _characters(unspaced)
+            words += (*characters, *_pairs(characters))
+    return list(dict.fromkeys(words))
+
+
+def terms_of(query: str) -> tuple[list[Term], list[Term]]:
+    """Those that find entries, and the function words, which only rank them. Those find too if there is no other."""
+    terms = list({term.word: term for term in _terms(query)}.values())
+    telling = [term for term in terms if term.word not in FUNCTION_WORDS]
+    return (telling, [term for term in terms if term.word in FUNCTION_WORDS]) if telling else (terms, [])
+
+
+def _terms(query: str) -> Iterator[Term]:
+    for unspaced, spaced in _RUN.findall(_plain(query)):
+        if spaced:
+            yield _term(spaced)
+        else:
+            yield from map(Term, _pairs(_characters(unspaced)) or [unspaced])
+
+
+def _term(run: str) -> Term:
+    if run.islower() or len(parts := _HUMP.split(run)) == 1:
+        return Term(_folded(run))
+    return Term(_folded(run), tuple(map(_folded, parts)))
+
+
+def _folded(word: str) -> str:
+    return _MISSED_ENDING.sub("y", word.casefold()[:_LONGEST_WORD])
+
+
+def _plain(text: str) -> str:
+    """With no accents or contractions, and with a space for any punctuation or symbol from beyond ASCII."""
+    if not text.isascii():
+        text = _NEITHER_ASCII_NOR_LETTER.sub(lambda found: _unless_symbol(found[0]), text.translate(_LOOK_ALIKES))
+        text = unicodedata.normalize("NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text)))
+    return _CONTRACTION.sub(lambda found: " not" if found[1] else "", text) if "'" in text else text
+
+
+@lru_cache(maxsize=1024)
+def _unless_symbol(character: str) -> str:
+    return character if _is_mark(character) or _IGNORED.match(character) else " "
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
+
+
+def _characters(run: str) -> list[str]:
+    """A vowel sign or tone mark stays with the letter that bears it."""
+    characters: list[str] = []
+    for each in run:
+        if characters and _is_mark(each):
+            characters[-1] = (characters[-1] + each)[:_LONGEST_WORD]
+        else:
+            characters.append(each)
+    return characters
+
+
+def _pairs(characters: list[str]) -> list[str]:
+    return [first + second for first, second in pairwise(characters)]
