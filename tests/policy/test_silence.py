@@ -1,3 +1,5 @@
+import pytest
+
 from cortex_supervisor.policy.silence import TICK, Silence
 
 
@@ -41,3 +43,14 @@ def test_probes_keep_their_distance_where_the_allowance_is_scarce(clock):
     assert not silence.wants_probe
     clock.advance(0.2)
     assert silence.wants_probe
+
+
+def test_a_spell_too_short_to_be_certain_is_remembered_after_it_ends(clock):
+    silence, began = Silence(clock), clock()
+    silence.probed()
+    for _ in range(round(1.8 / TICK)):
+        clock.advance(TICK)
+        silence.tick(0.0)
+    silence.heard()
+    wait(silence, 5)  # With no probe unanswered, one slow request is no silence.
+    assert silence.spell == pytest.approx((began, began + 1.8))

@@ -10,6 +10,7 @@ from cortex_supervisor.policy.clock import Clock
 TICK = 0.025
 PROBE_AFTER = 0.1
 SUSPECTED_AFTER = 0.1
+NOTED_AFTER = 0.75
 CERTAIN_AFTER = 2.0
 _SCANS_AHEAD = 2
 """Of a probe, at worst: each holds the lock that the probe needs."""
@@ -20,6 +21,9 @@ class Silence:
         self.is_suspected = False
         """A probe has gone unanswered for a moment."""
         self.is_certain = False
+        self.spell: tuple[float, float] | None = None
+        """From when to when Cortex last answered nothing, for long enough to be the cause of a slow request."""
+        self._began = 0.0
         self._between_probes = between_probes
         self._clock = clock
         self._probed_at = -math.inf
@@ -40,8 +44,12 @@ class Silence:
 
     def tick(self, scan_cost: float) -> None:
         """Somebody has waited for another tick, and Cortex has answered nobody."""
+        if not self._quiet:
+            self._began = self._clock() - TICK
         self._quiet += TICK
         if self._unanswered is not None:
             self._unanswered += TICK
             self.is_suspected = self._unanswered >= SUSPECTED_AFTER
             self.is_certain = self._unanswered >= CERTAIN_AFTER + _SCANS_AHEAD * scan_cost
+            if self.is_suspected and self._quiet >= NOTED_AFTER:
+                self.spell = self._began, self._clock()

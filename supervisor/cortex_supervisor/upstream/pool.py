@@ -95,15 +95,15 @@ class Pool:
         self._connections: set[Connection] = set()
         self._idle: defaultdict[str | None, list[Connection]] = defaultdict(list)
         self._remote_of: dict[Connection, str] = {}
-        self._silence = Silence(time.monotonic, _ONE_LANE_PROBE_SECONDS if lanes == 1 else 0.0)
+        self.silence = Silence(time.monotonic, _ONE_LANE_PROBE_SECONDS if lanes == 1 else 0.0)
         self._watchdog = Watchdog(
-            self._connections, self._silence, self._probe, lambda: self.last_scan, self.watch.notify
+            self._connections, self.silence, self._probe, lambda: self.last_scan, self.watch.notify
         )
 
     @property
     def silent(self) -> bool:
         """Whether it has answered nothing for some seconds, not even a probe."""
-        return self._silence.is_certain
+        return self.silence.is_certain
 
     @property
     def scan_cost(self) -> float:
