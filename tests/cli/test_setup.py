@@ -164,8 +164,9 @@ def test_it_is_named_only_while_mayros_may_start_a_cortex_on_this_port(invoke, s
     for text in (sidecar("{port: 29090}"), "{plugins: "):
         file.write_text(text)
         assert NAMED not in invoke(command).output
-    file.write_text("{ // autoStart: false\n}")
-    assert NAMED in invoke(command).output
+    for text in ("{ // autoStart: false\n}", "{plugins: {entries: {other: {config: {cortex: {autoStart: false}}}}}}"):
+        file.write_text(text)
+        assert NAMED in invoke(command).output
     invoke("setup", "mayros", "--yes")
     assert NAMED not in invoke(command).output
 
