@@ -69,7 +69,8 @@ class Claims:
             self._read()
 
     def remove(self, seq: int) -> None:
-        self._unread.pop(seq, None)
+        if self._unread.pop(seq, None):
+            return
         for name in self._claims.pop(seq, Claim()).holds:
             del self._holders[name][seq]
             if not self._holders[name]:
