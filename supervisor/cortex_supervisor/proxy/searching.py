@@ -1,6 +1,5 @@
 """The route for search, which both listeners serve."""
 
-import asyncio
 from urllib.parse import parse_qsl
 
 import structlog
@@ -32,4 +31,4 @@ async def answer(search: Search, request: Request, *, is_remote: bool = False) -
         log.warning("a search failed", error=str(error))
         why = "Search is unavailable. The daemon's log says why." if is_remote else str(error)  # It may name a path.
         return Answer.error(503, "SEARCH_UNAVAILABLE", why)
-    return await asyncio.to_thread(Answer.of, 200, found)
+    return Answer.of(200, found)

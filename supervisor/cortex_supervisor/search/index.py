@@ -5,6 +5,7 @@ It holds nothing that the archive does not, so one that cannot be used is delete
 
 import json
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +21,9 @@ from cortex_supervisor.search.source import STAMP_LENGTH, Difference, Stamps, ro
 from cortex_supervisor.search.text import words_of
 from cortex_supervisor.sqlite import ANY_OF, listing
 
-VERSION = 1
+VERSION = 2
+RESERVED_BYTES = 32 * 1024**2
+"""The index leaves this much of the disk to the journal."""
 
 _TABLES = f"""
     CREATE TABLE entries (
@@ -49,6 +52,9 @@ class Index:
     @property
     def is_in_place(self) -> bool:
         return identity(self._path) == self._identity
+
+    def has_room(self) -> bool:
+        return shutil.disk_usage(self._path.parent).free >= RESERVED_BYTES
 
     def blocks(self) -> range:
         return range(self._connection.execute("SELECT coalesce(max(n), 0) FROM entries").fetchone()[0] // BLOCK + 1)
@@ -111,6 +117,7 @@ def _open_if_usable(path: Path, protected_names: str) -> sqlite3.Connection | No
         with suppress(sqlite3.Error, UnicodeError):
             is_ours = sqlite.version_of(connection) == VERSION and not sqlite.is_damaged(connection)
             if is_ours and connection.execute("SELECT * FROM made_with").fetchall() == [(protected_names,)]:
+                connection.execute("INSERT INTO postings (postings) VALUES ('integrity-check')")
                 return connection
         connection.close()
     return None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cortex_supervisor.search.query import Query
 from cortex_supervisor.search.text import Term, terms_of
 
-_MOST_TERMS = 24
+_MOST_TERMS, _MOST_FUNCTION_WORDS = 32, 16
 _FUNCTION_WORD_WEIGHT = 0.01
 
 # A key is the number of the entry's row, then one bit that marks a memory, then six for its length.
@@ -49,14 +49,40 @@ def rank(index: sqlite3.Connection, size: int, query: Query) -> Page:
     terms = sorted(terms, reverse=True)[:_MOST_TERMS]
     if not terms:
         return Page(0, [])
-    minor = [_Weighed(_FUNCTION_WORD_WEIGHT, _expression(term)) for term in function_words]
     total = _count(index, _any_of(terms), query)
+    if query.offset >= total or not query.limit:
+        return Page(total, [])
+    minor = [_Weighed(_FUNCTION_WORD_WEIGHT, _expression(term)) for term in function_words[:_MOST_FUNCTION_WORDS]]
     return Page(total, _best(index, terms, minor, query))
 
 
-def _best(
+def _best(index: sqlite3.Connection, terms: list[_Weighed], minor: list[_Weighed], query: Query) -> list[Match]:
+    """Most matches have only common terms, and need no score if those cannot add up to a place on the page.
+
+    So it tries the entries that have every term, then those that have the rarest, and then takes in only the terms
+    that could still do better. `terms` has the rarest first.
+    """
+    weights, used = [term.weight for term in (*terms, *minor)], 1
+    if len(terms) > 1:
+        every = _Weighed(sum(weights[: len(terms)]), f"({' AND '.join(term.expression for term in terms)})")
+        matches = _best_with(index, [every], minor, query)
+        if len(matches) == query.limit and sum(weights) - terms[-1].weight < matches[-1].score:
+            return matches
+    while True:
+        matches = _best_with(index, terms[:used], [*terms[used:], *minor], query)
+        if len(matches) == query.limit:
+            needed = next((at for at in range(len(terms)) if sum(weights[at:]) < matches[-1].score), len(terms))
+        else:
+            needed = min(2 * used, len(terms))
+        if needed <= used:
+            return matches
+        used = needed
+
+
+def _best_with(
     index: sqlite3.Connection, finding: Sequence[_Weighed], others: Sequence[_Weighed], query: Query
 ) -> list[Match]:
+    """The page, among the entries that have one of the `finding` terms."""
     terms = [*finding, *(_Weighed(weight, f"{each} AND {_any_of(finding)}") for weight, each in others)]
     postings = " UNION ALL ".join(
         f"SELECT rowid AS key, {weight} AS weight FROM postings(:t{at}) WHERE {_filter(query)}"

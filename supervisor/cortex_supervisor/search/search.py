@@ -6,7 +6,6 @@ it, and nothing depends on where an earlier run had got to.
 """
 
 import asyncio
-import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -44,9 +43,7 @@ CATCHING_UP_SECONDS = 30.0
 LOOK_SECONDS = 1.0
 RETRY_SECONDS = 60.0
 BUSY_WRITES = 200
-"""With more writes than this between two looks, clients need the processor more than the index does."""
-RESERVED_BYTES = 64 * 1024**2
-"""The index leaves this much of the disk to the journal."""
+"""With more writes than this between two looks, the index takes one batch at each and leaves the rest to clients."""
 
 
 class _Discarded(SupervisorError):
@@ -82,16 +79,17 @@ class Search:
 
     async def run(self) -> None:
         """Does in the background what the next search would have to wait for."""
-        feed, seen = self._archive.feed, None
+        archive, feed = self._archive, self._archive.feed
+        last, seen, is_busy = feed.last, None, True
         while True:
-            before = feed.last
-            await asyncio.sleep(LOOK_SECONDS)
-            state = feed.applied, self._protected_names
+            if is_busy or not self._behind:
+                await asyncio.sleep(LOOK_SECONDS)
+            is_busy = feed.last - last > BUSY_WRITES or archive.state != "ready"
+            last, state = feed.last, (feed.applied, self._protected_names)
             if self._index and not self._behind and state == seen:
                 continue
-            is_busy = feed.last - before > BUSY_WRITES or self._archive.repairing
             try:
-                await self._catch_up(0 if is_busy else 5 * LOOK_SECONDS)
+                await self._catch_up(0 if is_busy else LOOK_SECONDS)
                 seen = state
             except (SupervisorError, JournalError) as error:
                 log.warning("cannot bring the search index up to date", error=str(error))
@@ -117,8 +115,8 @@ class Search:
         async with self._turn:
             opened = await self._opened()
             total, matches = await self._use(opened.find, query)
-        entries = await self._archive.peek(partial(source.look_up, {match.n: match.stamp for match in matches}))
-        results = await in_thread(_results, matches, entries, self._protected_names, on=self._thread)
+            entries = await self._archive.peek(partial(source.look_up, {match.n: match.stamp for match in matches}))
+            results = await in_thread(_results, matches, entries, self._protected_names, on=self._thread)
         total -= len(matches) - len(results)
         return {"total": total, "results": results, "complete": is_filled and caught_up is opened}
 
@@ -141,17 +139,22 @@ class Search:
         return opened
 
     async def _note_changes(self, opened: Index) -> None:
-        file, changed, blocks = await self._archive.peek(lambda file: (file, file.take_changed_blocks(), file.blocks()))
-        self._behind |= changed
-        if file is not self._compared_with:
-            self._behind.update(blocks, await self._use(opened.blocks))
-            self._compared_with, self._is_built = file, False
+        indexed_blocks = await self._use(opened.blocks)
+
+        def note(file: ArchiveFile) -> None:
+            """In one step, so that a cancellation cannot lose the notes that it has taken."""
+            self._behind |= file.take_changed_blocks()
+            if file is not self._compared_with:
+                self._behind.update(file.blocks(), indexed_blocks)
+                self._compared_with, self._is_built = file, False
+
+        await self._archive.peek(note)
 
     async def _take_in(self, opened: Index, block: int) -> bool:
         """One batch. True if that was all that the block had."""
         indexed = await self._use(opened.stamps, block)
         difference = await self._archive.peek(partial(source.compare, block, indexed))
-        if difference.add and shutil.disk_usage(self._layout.ours).free < RESERVED_BYTES:
+        if difference.add and not await self._use(opened.has_room):
             raise SupervisorError(f"the search index needs more free space in {self._layout.ours}.")
         if difference.add or difference.remove:
             await self._use(opened.apply, difference)

@@ -7,12 +7,23 @@ from typing import NamedTuple
 from cortex_supervisor.archive.file import BLOCK, ArchiveFile
 from cortex_supervisor.backup.records import ENTRY
 from cortex_supervisor.backup.stored import Stored
+from cortex_supervisor.search.query import BadQuery
 from cortex_supervisor.sqlite import ANY_OF, listing
+from cortex_supervisor.words import mebibytes
 
 STAMP_LENGTH = 16
 """A row's number can be used again, so the index also keeps this much of the end of its entry's id."""
 
+LARGEST_PAGE = 32 * 1024**2
+
 _BATCH_BYTES = 256 * 1024
+_SIZE = "length(subject) + coalesce(length(predicate), 0) + length(content)"
+# It measures one entry after another and stops at the limit, because to measure an entry is to read all of it.
+_FIRST_BATCH = f"""WITH RECURSIVE batch (n, taken, bytes) AS (
+        SELECT NULL, 0, 0 UNION ALL
+        SELECT e.n, taken + 1, bytes + coalesce({_SIZE}, 0) FROM batch CROSS JOIN entries AS e
+        ON e.n = json_extract(?, '$[' || taken || ']') WHERE bytes < {_BATCH_BYTES}
+    ) SELECT n FROM batch WHERE taken"""
 
 # Cortex keeps a trace as triples whose subject and predicate both begin with `NAMESPACE:event:`.
 _IS_TRACE = """store = 'triples' AND instr(predicate, ':event:')
@@ -43,11 +54,7 @@ def compare(block: int, indexed: Stamps, file: ArchiveFile) -> Difference:
     remove = [n for n, stamp in indexed.items() if stamps.get(n) != stamp]
     if not (missing := [n for n, stamp in stamps.items() if indexed.get(n) != stamp]):
         return Difference(remove, {}, is_all=True)
-    size = "length(subject) + coalesce(length(predicate), 0) + length(content)"
-    before = f"SELECT n, total({size}) OVER (ORDER BY n ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes"
-    batch = file.column(
-        f"SELECT n FROM ({before} FROM entries WHERE n IN {ANY_OF}) WHERE bytes < {_BATCH_BYTES}", listing(missing)
-    )
+    batch = file.column(_FIRST_BATCH, listing(missing))
     sql = f"""SELECT json_group_array(json_array(n, store, id, subject, predicate, content))
         FROM entries WHERE n IN {ANY_OF}"""
     rows = json.loads(file.connection.execute(sql, [listing(batch)]).fetchone()[0])
@@ -58,5 +65,7 @@ def compare(block: int, indexed: Stamps, file: ArchiveFile) -> Difference:
 def look_up(found: Stamps, file: ArchiveFile) -> dict[int, tuple[Stored, str | None]]:
     """Those that are still there, each with the client that stored it."""
     sql = f"SELECT n, ({_STORED_BY}), {ENTRY} FROM entries AS e WHERE n IN {ANY_OF} AND {_IS_SEARCHED}"
+    if file.column(f"SELECT total({_SIZE}) FROM entries WHERE n IN {ANY_OF}", listing(found))[0] > LARGEST_PAGE:
+        raise BadQuery(f"those results come to more than {mebibytes(LARGEST_PAGE)}. Ask for fewer, with a lower limit.")
     entries = {n: (Stored(*parts), client) for n, client, *parts in file.connection.execute(sql, [listing(found)])}
     return {n: each for n, each in entries.items() if any(name.endswith(found[n]) for name in each[0].ids)}

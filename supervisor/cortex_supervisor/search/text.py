@@ -17,7 +17,11 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff"
     "\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 )
-_RUN = re.compile(f"([{_UNSPACED}]+)|([0-9A-Za-z]+(?![^\\x00-\\x7f])|(?:[0-9A-Za-z]|[^\\x00-\\x7f{_UNSPACED}])+)")
+_ASCII_SEPARATORS = r"\x00-/:-@\[-`{-\x7f"
+_RUN = re.compile(f"([{_UNSPACED}]+)|([^{_ASCII_SEPARATORS}{_UNSPACED}]+)")
+# A Han character with only kana or Chinese function words beside it is a word by itself.
+_HAN = "(?![的了在是吗呢吧和我你他她它们哪什么谁这那])[\u4e00-\u9fff]"
+_LONE_HAN = re.compile(f"(?<!{_HAN}){_HAN}(?!{_HAN})")
 # The accents of Latin, Greek and Cyrillic, the vowel signs that Hebrew and Arabic mostly leave out, and what is unseen.
 _IGNORED = re.compile(
     "[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u0670\xad\u200c-\u200f\u2060\ufe00-\ufe0f]"
@@ -26,16 +30,16 @@ _LOOK_ALIKES = str.maketrans("øØłŁđĐħĦ\u0131\u2019", "oOlLdDhHi'") | str
     {"æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe"}
 )
 _NEITHER_ASCII_NOR_LETTER = re.compile(r"[^\x00-\x7f\w]")
-_CONTRACTION = re.compile(r"(?<=\w)(?:(n't)|'(?:s|d|m|re|ve|ll))\b", re.IGNORECASE)
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z](?!s$)[a-z])")
+_CONTRACTION = re.compile(r"(\b[a-z]{1,6}n't\b)|(?<=\w)'(?:s|d|m|re|ve|ll)\b", re.IGNORECASE)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z](?!s(?![a-z]))[a-z])")
 # Porter's stemmer keeps "deployment" apart from "deploy", and "allergic" from "allergy".
 _MISSED_ENDING = re.compile(r"(?:(?<=[aeiou])yments?|(?<=[a-z]{3}g)ic(?:al|ally)?)$")
 
 _FUNCTION_WORDS = """
-    a about am an and any anything are as at be been being but by ca can could did do does for from had has have he her
+    a about am an and any anything are as at be been being but by can could did do does for from had has have he her
     hers him his how i if in into is it its may me might must my not of on or our ours please shall she should so some
     something than that the their theirs them then there these they this those to us was we were what when where which
-    who whom whose why will with wo would you your yours
+    who whom whose why will with would you your yours
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 
@@ -52,7 +56,9 @@ def words_of(text: str) -> list[str]:
     """Each once. Where a script has no spaces, every character and every pair of neighbours counts as a word."""
     words: list[str] = []
     for unspaced, spaced in _RUN.findall(_plain(text)):
-        if spaced:
+        if spaced.islower():  # Most words, so they take the short way.
+            words.append(_folded(spaced))
+        elif spaced:
             word, parts = _term(spaced)
             words += (word, *parts)
         else:
@@ -73,17 +79,21 @@ def _terms(query: str) -> Iterator[Term]:
         if spaced:
             yield _term(spaced)
         else:
-            yield from map(Term, _pairs(_characters(unspaced)) or [unspaced])
+            pairs = _pairs(characters := _characters(unspaced))
+            yield from map(Term, pairs or characters)
+            if len(pairs) > 1:
+                yield from map(Term, _LONE_HAN.findall(unspaced))
 
 
 def _term(run: str) -> Term:
-    if run.islower() or len(parts := _HUMP.split(run)) == 1:
+    if len(parts := _HUMP.split(run)) == 1:
         return Term(_folded(run))
     return Term(_folded(run), tuple(map(_folded, parts)))
 
 
 def _folded(word: str) -> str:
-    return _MISSED_ENDING.sub("y", word.casefold()[:_LONGEST_WORD])
+    word = word.casefold()[:_LONGEST_WORD]
+    return _MISSED_ENDING.sub("y", word) if "yment" in word or "gic" in word else word
 
 
 def _plain(text: str) -> str:
@@ -91,7 +101,7 @@ def _plain(text: str) -> str:
     if not text.isascii():
         text = _NEITHER_ASCII_NOR_LETTER.sub(lambda found: _unless_symbol(found[0]), text.translate(_LOOK_ALIKES))
         text = unicodedata.normalize("NFC", _IGNORED.sub("", unicodedata.normalize("NFKD", text)))
-    return _CONTRACTION.sub(lambda found: " not" if found[1] else "", text) if "'" in text else text
+    return _CONTRACTION.sub(lambda found: "not" if found[1] else "", text) if "'" in text else text
 
 
 @lru_cache(maxsize=1024)
