@@ -66,10 +66,13 @@ def daemon(upstream: Upstream, stored: int = 0, settings: Mapping[str, object] |
 
 
 @contextmanager
-def started(home: Path, upstream: Upstream, settings: Mapping[str, object] | None = None) -> Iterator[Daemon]:
-    """On whatever `home` has in `data`. The block begins once the daemon listens."""
+def started(
+    home: Path, upstream: Upstream, settings: Mapping[str, object] | None = None, script: Path | None = None
+) -> Iterator[Daemon]:
+    """On whatever `home` has in `data`. The block begins once the daemon listens. `script` replaces our command."""
     port = _install(home, upstream, settings)
-    with serving(_command("run", home), port, home) as server:
+    command = _command("run", home)
+    with serving([sys.executable, script, *command[1:]] if script else command, port, home) as server:
         yield Daemon(port, server.pid, home)
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import statistics
 import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchmarks import BenchError
@@ -25,8 +26,9 @@ def _memory(number: int) -> dict[str, object]:
     return {"entry_type": "note", "data": data, "tags": ["tea"], "importance": 0.7, "embedding": None}
 
 
-def _seed(data: Path, count: int) -> None:
-    entries = [{"id": os.urandom(32).hex(), **snapshot_entry(_memory(number), time.time())} for number in range(count)]
+def seed(data: Path, memories: Iterable[Mapping[str, object]]) -> None:
+    """Makes `data` a data folder with these."""
+    entries = [{"id": os.urandom(32).hex(), **snapshot_entry(each, time.time())} for each in memories]
     empty = Snapshot.empty()
     data.mkdir()
     for name, content in empty.with_document((empty.document or {}) | {"stm_entries": entries}).files.items():
@@ -36,7 +38,7 @@ def _seed(data: Path, count: int) -> None:
 def _memories(name: str, quick: bool) -> Figures:
     count = (500 if name == _FEW else 50_000) // (100 if quick else 1)
     with scratch() as home:
-        _seed(home / "data", count)
+        seed(home / "data", map(_memory, range(count)))
         with started(home, "cortex") as ours, Client(ours.port) as client:
             ours.wait_for_archive()
             remember = statistics.median(client.real(f"{_MEMORY}/remember", _memory(n)).ms for n in range(_MORE))
