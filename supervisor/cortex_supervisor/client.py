@@ -98,6 +98,26 @@ class Incident(TypedDict):
     count: NotRequired[int]
     output: NotRequired[list[str]]
     figures: NotRequired[dict[str, float]]
+    cause: NotRequired[str]
+
+
+class Outage(TypedDict):
+    since: float
+    cause: str
+
+
+class Note(TypedDict):
+    kind: str
+    level: Literal["good", "warn", "bad", "none"]
+    message: str
+    client: NotRequired[str | None]
+    undo: NotRequired[str]
+
+
+class LastDay(TypedDict):
+    outages: int
+    outageSeconds: float
+    notes: list[Note]
 
 
 class Status(TypedDict):
@@ -119,6 +139,8 @@ class Status(TypedDict):
     backup: BackupStatus | None
     checks: list[CheckStatus]
     lanes: int
+    outage: Outage | None
+    lastDay: LastDay
     incidents: list[Incident]
 
 

@@ -136,7 +136,7 @@ class Daemon:
             log.warning("the socket unit's port is used, not cortex.port; run `service install` again to change it")
         self._supervisor = supervisor = Supervisor(current, layout, self.address, logbook)
         self._checks = Checks(current, supervisor.incidents)
-        self._report = report = Report(current, layout, self.address, supervisor, self._checks, loaded.file)
+        self._report = report = Report(current, layout, self.address, supervisor, self._checks, loaded)
         self._notifier = systemd.Notifier(lambda: report.verdict().summary)
         traffic = Traffic()
         control = Control(supervisor, logbook, self._request_stop, self._reload, self._hand_over)

@@ -10,6 +10,8 @@ from typing import Any
 import structlog
 
 from cortex_supervisor.files import read_record, write_record
+from cortex_supervisor.policy.outage import Toll
+from cortex_supervisor.policy.recap import DAY, Tally, worst_outages
 from cortex_supervisor.words import last_words
 
 log = structlog.get_logger()
@@ -32,12 +34,14 @@ class Incidents:
     def __init__(self, path: Path, is_displaced: Callable[[], object] = bool) -> None:
         self._path = path
         self._is_displaced = is_displaced
-        stored = (read_record(path) or {}).get("incidents")
-        self.recent = [
-            incident for each in (stored if isinstance(stored, list) else ()) if (incident := _revived(each))
-        ]
+        record = read_record(path)
+        self.recent = [incident for each in _listed(record, "incidents") if (incident := _revived(each))]
+        self.dropped = [tally for each in _listed(record, "dropped") if (tally := _revived_tally(each))]
+        """One for each hour of the last day, so that its count of outages stays whole."""
         self._listener: Callable[[Incident], None] | None = None
         self._first_of_this_run = time.time()
+        if record is None and path.exists():
+            self.record("incidents", "The record of incidents was damaged, so earlier ones are not known.", bad=True)
 
     def listen(self, listener: Callable[[Incident], None]) -> None:
         """It is also told of those that this process has recorded already."""
@@ -54,6 +58,7 @@ class Incidents:
         bad: bool = False,
         output: Sequence[str] = (),
         figures: Mapping[str, float] | None = None,
+        cause: str = "",
     ) -> None:
         (log.warning if bad else log.info)(kind, message=message)
         incident: Incident = {"at": time.time(), "kind": kind, "message": message, "level": _level(kind, bad)}
@@ -61,15 +66,26 @@ class Incidents:
             incident["output"] = last_words(output)
         if figures:
             incident["figures"] = dict(figures)
+        if cause:
+            incident["cause"] = cause
         if kind in _FLAPPING:
             self._fold_into(incident)
         self.recent.append(incident)
         self._make_room()
         with suppress(OSError):  # A full disk is reported by the journal, and must not hold up a restart.
             if not self._is_displaced():
-                write_record(self._path, {"incidents": self.recent}, durable=False)
+                write_record(self._path, {"incidents": self.recent, "dropped": self.dropped}, durable=False)
         if self._listener:
             self._listener(incident)
+
+    def add_requests(self, toll: Toll) -> None:
+        """For requests that suffered outside any outage. Those of one hour share an entry."""
+        for earlier in [each for each in self.recent if each["kind"] == "requests"][-1:]:
+            if _is_same_hour(earlier["at"], time.time()):
+                toll.add(Toll.of(earlier.get("figures", {})))
+                self.recent.remove(earlier)
+        message = f"Requests outside any outage: {toll.words}. See `cortex-supervisor logs`."
+        self.record("requests", message, bad=True, figures=toll.figures)
 
     def _fold_into(self, incident: Incident) -> None:
         """A repeat takes the place of the entry that it repeats, with a count."""
@@ -81,13 +97,44 @@ class Incidents:
                 return
 
     def _make_room(self) -> None:
-        """The kind that takes most room loses its oldest, so a frequent one cannot push out a rare one."""
+        """The kind that takes most room loses its oldest, so a frequent one cannot push out a rare one.
+
+        The day's worst outages stay, however many slight ones follow.
+        """
         while len(self.recent) > KEPT:
             counts = Counter(incident["kind"] for incident in self.recent)
             crowding = max(counts, key=lambda kind: (counts[kind] - 1) * _ROUTINE_WEIGHT.get(kind, 1))
-            self.recent.remove(next(incident for incident in self.recent if incident["kind"] == crowding))
+            spared = worst_outages(self.recent, time.time())
+            self._drop(next(each for each in self.recent if each["kind"] == crowding and each not in spared))
         for incident in [each for each in self.recent if "output" in each][:-KEPT_OUTPUTS]:
             del incident["output"]
+
+    def _drop(self, incident: Incident) -> None:
+        self.recent.remove(incident)
+        if incident["kind"] == "recovery":
+            at, outages, seconds = incident["at"], 1, incident.get("figures", {}).get("seconds", 0)
+            if self.dropped and _is_same_hour(self.dropped[-1].at, at):
+                last = self.dropped.pop()
+                at, outages, seconds = max(at, last.at), outages + last.outages, seconds + last.seconds
+            self.dropped = [
+                each for each in (*self.dropped, Tally(at, outages, seconds)) if time.time() - each.at < DAY
+            ]
+
+
+def _is_same_hour(one: float, other: float) -> bool:
+    return one // 3600 == other // 3600
+
+
+def _listed(record: Mapping[str, Any] | None, name: str) -> list[object]:
+    stored = (record or {}).get(name)
+    return stored if isinstance(stored, list) else []
+
+
+def _revived_tally(stored: object) -> Tally | None:
+    match stored:
+        case [float(at) | int(at), int(outages), float(seconds) | int(seconds)] if 0 <= seconds < 2**37:
+            return Tally(at, outages, seconds)
+    return None
 
 
 def _level(kind: str, bad: bool) -> str:
@@ -109,7 +156,9 @@ def _revived(stored: object) -> Incident | None:
         incident["count"] = count
     if isinstance(output, list):
         incident["output"] = list(map(str, output))
-    if isinstance(figures, dict) and all(isinstance(figure, int | float) for figure in figures.values()):
+    if isinstance(cause := rest.get("cause"), str):
+        incident["cause"] = cause
+    if isinstance(figures, dict) and all(isinstance(n, int | float) and 0 <= n < 2**53 for n in figures.values()):
         incident["figures"] = figures
     return incident
 

@@ -3,6 +3,16 @@ import subprocess
 
 import pytest
 
+from tests.admin.browser import open_page
+
+
+@pytest.fixture
+async def page(tmp_path):
+    async with open_page(tmp_path / "browser") as page:
+        await page.emulate(1200, "light")
+        yield page
+        assert page.seen("Runtime.exceptionThrown") == []
+
 
 @pytest.fixture
 def promtool():

@@ -3,21 +3,32 @@ import pytest
 from cortex_supervisor.admin.advice import advise, service
 from cortex_supervisor.cortex.routes import Feature
 from cortex_supervisor.policy.breaker import BreakerState
+from cortex_supervisor.policy.deletions import Deletion
 from cortex_supervisor.policy.liveness import Sign
+from cortex_supervisor.policy.recap import recap
 from cortex_supervisor.policy.verdict import CheckResult, Facts, Phase, judge
 
+NOW = 7200
+ELSEWHERE = {"folder": "/mnt/backups", "lastAt": 1, "error": None, "sharesDisk": False}
 
-def document(owned=True, stopping=False, **given):
+
+def document(owned=True, stopping=False, backup=ELSEWHERE, incidents=(), deletions=(), archive="ready", **given):
     facts = Facts(**given)
     return {
         "reasons": [reason._asdict() for reason in judge(facts).reasons],
         "stopping": stopping,
-        "incidents": [],
+        "incidents": incidents,
+        "lastDay": recap(incidents, [], deletions, NOW),
+        "backup": backup,
         "cortex": {"state": facts.phase, "owned": owned},
         "breakers": dict.fromkeys(Feature, BreakerState.CLOSED) | dict(facts.breakers),
-        "archive": {"answers": dict.fromkeys(("triples", "memories"), facts.standing)},
+        "archive": {"answers": dict.fromkeys(("triples", "memories"), facts.standing), "state": archive, "triples": 5},
         "journal": {"pending": facts.pending},
     }
+
+
+def incident(kind, message):
+    return {"at": 1, "kind": kind, "level": "warn", "message": message}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +51,24 @@ def document(owned=True, stopping=False, **given):
         ({"memory_nearly_full": True}, "No", "No", "Make room for memories"),
         ({"repairing": True}, "Yes, for now", "No", "Wait"),
         ({"archive_error": "disk full"}, "No", "No", "Free disk space"),
-        ({"spare_port": 1, "owned": False}, "No", "Writes are unprotected", "Stop the other Cortex"),
+        ({"spare_port": 1, "owned": False}, "Unknown", "Writes are unprotected", "Stop the other Cortex"),
+        ({"backup": None}, "No", "If the disk fails", "Nothing"),
+        ({"backup": ELSEWHERE | {"sharesDisk": True}}, "No", "Only if this disk fails", "Nothing"),
+        ({"backup": ELSEWHERE | {"lastAt": None}}, "No", "There is no backup yet", "Nothing"),
+        ({"backup_error": "no room"}, "No", "Backups are not being made", "Mend the backups"),
+        ({"backup_overdue": True}, "No", "Backups are not being made", "Mend the backups"),
+        ({"archive": "filling"}, "No", "Until it is copied", "Nothing"),
+        ({"data_missing": "Gone."}, "Yes", "Yes, it is missing", "Restore the data, or accept its loss"),
+        ({"incidents": [incident("repair", "9 put back")]}, "Not now", "No", "Nothing"),
+        ({"incidents": [incident("repair", "9 not restorable")]}, "Not now", "Some was lost", "Store it again"),
+        ({"incidents": [incident("requests", "1 slow")]}, "Not now", "No", "Nothing"),
+        ({"incidents": [incident("recovery", "Recovered.")]}, "Not now", "No", "Nothing"),
+        (
+            {"deletions": [Deletion("rogue", 1, 1, {"triples": 9}, {"triples": 0})]},
+            "No",
+            "Much was deleted",
+            "Undo it, unless it was meant",
+        ),
         ({"owned": False}, "No", "Only if Cortex crashes", "Nothing"),
         (
             {"rejected": 1, "checks": [CheckResult("disk", True, False, "no")]},
@@ -51,7 +79,12 @@ def document(owned=True, stopping=False, **given):
     ],
 )
 def test_each_state_answers_the_owners_three_questions(facts, cause, data, action):
-    assert [reply.headline for reply in advise(document(**facts), 0).values()] == [cause, data, action]
+    assert [reply.headline for reply in advise(document(**facts), NOW).values()] == [cause, data, action]
+
+
+def test_failing_backups_are_told_with_the_age_and_place_of_the_last_good_one():
+    detail = advise(document(backup_error="no room", backup=ELSEWHERE | {"sharesDisk": True}), NOW)["data"].detail
+    assert detail.endswith("The last good backup is 119 min old, in /mnt/backups, on the same disk as the data.")
 
 
 @pytest.mark.parametrize(

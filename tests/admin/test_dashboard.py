@@ -18,7 +18,7 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         await page.emulate(1200, "light")
         await page.call("Page.navigate", url=home)
         await page.shows("#verdict", "Healthy")
-        assert await page.text("#cause strong") == "No"
+        assert "Cortex is running and answering" in await page.text("#cause p")
         assert f"PID {daemon.child_pid}" in await page.text("#cortex")
 
         assert daemon.http.post(api.REMEMBER, api.memory("before"), headers={"User-Agent": MARKUP}).status == 201
@@ -30,7 +30,7 @@ async def test_the_page_follows_a_crash_a_recovery_and_the_loss_of_the_daemon(ma
         await page.shows("#verdict", "Unhealthy")
         assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
         await page.shows("#data p", "1 write")
-        assert [await page.text(f"#{question} strong") for question in ("cause", "data")] == ["Yes", "No"]
+        assert await page.text("#cause strong") == "Yes"
         assert "cortex-supervisor restart" in await page.text("#action p")
         assert (await page.text("#features tr")).split("\t") == ["graph", "closed", "from the archive", "queued"]
         assert "SIGKILL" in await page.text("#last-exit")

@@ -6,7 +6,6 @@ import signal
 
 import pytest
 
-from tests.admin.browser import open_page
 from tests.support import api
 from tests.support.binaries import BareCortex
 from tests.support.net import wait_until
@@ -14,14 +13,6 @@ from tests.support.net import wait_until
 pytestmark = pytest.mark.slow
 
 FAILS_AT_ONCE = {"restart": {"maxAttempts": 0}}
-
-
-@pytest.fixture
-async def page(tmp_path):
-    async with open_page(tmp_path / "browser") as page:
-        await page.emulate(1200, "light")
-        yield page
-        assert page.seen("Runtime.exceptionThrown") == []
 
 
 async def marks(page):
@@ -57,11 +48,11 @@ async def test_a_late_visit_shows_what_an_outage_did(page, make_daemon):
 
     await page.visit(daemon.start())
     await page.shows("#verdict", "Healthy")
-    for place in ("#cause", "#timeline"):
+    for place in ("#past", "#timeline"):
         await page.shows(place, "3 answered empty, 1 queued")
-    assert "ended 20 min ago" in await page.text("#cause")
+    assert "ended 20 min ago" in await page.text("#past")
     assert "look elsewhere" not in await page.text("#summary")
-    assert (await marks(page))[:2] == ["crash bad", "recovery good"]
+    assert (await marks(page))[:2] == ["crash bad", "recovery warn"]
     await page.shows("#rate .legend", "fell back 4")
     assert await page.text("[aria-pressed=true]") == "1 hour"
     assert (await page.text("#clients tr")).split() == ["planner", "3", "3", "0"]
@@ -69,7 +60,7 @@ async def test_a_late_visit_shows_what_an_outage_did(page, make_daemon):
         assert await page.evaluate(f"document.querySelector('{drawn}').getAttribute('d')")
     corner = await page.evaluate("document.querySelector('#rate svg').getBoundingClientRect().toJSON()")
     await page.call("Input.dispatchMouseEvent", type="mouseMoved", x=corner["x"] + 200, y=corner["y"] + 5)
-    await page.wait_for(r"/^at \d\d.\d\d$/.test(document.querySelector('#latency .when').innerText)")
+    await page.wait_for(r"/^at \d\d.\d\d(,|$)/.test(document.querySelector('#latency .when').innerText)")
     await page.evaluate("document.querySelector('#spans button').click()")
     await page.shows("#clients", "No requests")
 
@@ -128,12 +119,16 @@ async def test_a_full_journal_in_an_outage_makes_one_statement_and_marks_match(p
     refusing = json.dumps([{"method": "POST", "path": api.TRIPLES, "status": 400}])
     daemon.configure(supervisor={"env": {"STANDIN_FAULTS": refusing}})
     assert daemon.control("POST", "reload").status == 200
+    await page.shows("#reasons", "Cortex refused: 2")
+    assert "then the journal was full" in await page.text("#past")  # Writes are still refused.
+    assert daemon.control("POST", "queue/drop", {"all": "rejected"}).status == 200
     await page.shows("#timeline", "of which Cortex refused 2")
     broken.touch()
     await page.shows("#timeline", "disk fails")
     broken.unlink()
     await page.shows("#timeline", "disk passes")
-    assert await marks(page) == ["crash bad", "recovery warn", "check warn", "check good"]
+    assert (await marks(page))[:3] == ["crash bad", "queue none", "recovery warn"]
+    assert [mark for mark in await marks(page) if "check" in mark] == ["check warn", "check good"]
 
     await page.evaluate("document.querySelector('#timeline summary').click()")
     uptime = json.dumps(await page.text("#daemon"))

@@ -1,8 +1,12 @@
 import json
+import time
+from collections import Counter
 
 import pytest
 
 from cortex_supervisor.incidents import KEPT, Incidents
+from cortex_supervisor.policy.outage import Toll
+from cortex_supervisor.policy.recap import recap
 
 
 @pytest.fixture
@@ -53,3 +57,30 @@ def test_a_crash_keeps_its_panic_and_not_its_stack_frames(path):
     frames = ["stack backtrace:", *["   4: tokio::runtime::park", "             at ./src/park.rs:284:63"] * 12]
     Incidents(path).record("crash", "Down.", bad=True, output=[*["before"] * 5, *panic, *frames, *["after"] * 15])
     assert Incidents(path).recent[0]["output"] == [*panic, *["after"] * 10]
+
+
+def last_day(path):
+    incidents = Incidents(path)
+    return recap(incidents.recent, incidents.dropped, [], time.time())
+
+
+def test_the_days_count_and_its_worst_outage_survive_a_flood_of_slight_ones(path):
+    incidents = Incidents(path)
+    incidents.record("recovery", "The bad one.", bad=True, figures={"seconds": 600, "failed": 9})
+    for _ in range(3 * KEPT):
+        incidents.record("recovery", "A slight one.", figures={"seconds": 0.5})
+    day = last_day(path)
+    assert (day["outages"], day["outageSeconds"], len(incidents.recent)) == (3 * KEPT + 1, 600 + 1.5 * KEPT, KEPT)
+    assert day["notes"][0]["message"].endswith("The bad one.")
+
+
+def test_slow_requests_outside_outages_add_up_in_few_entries(path):
+    for seconds in (1.5, 7.0, *[1.1] * 20):
+        Incidents(path).add_requests(Toll(Counter(slow=2), seconds))
+    assert len(Incidents(path).recent) <= 2  # The hour may turn meanwhile.
+    assert last_day(path)["notes"][0]["message"].endswith("44 slow; the slowest took 7.0 s.")
+
+
+def test_a_record_that_a_power_cut_emptied_does_not_pass_for_a_quiet_day(path):
+    path.touch()
+    assert "earlier ones are not known" in last_day(path)["notes"][0]["message"]

@@ -13,9 +13,14 @@ from tests.support import api
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.net import wait_until
 
+FROZEN = "the daemon was frozen"
+
 
 def history(daemon):
-    return [(each["kind"], each["level"]) for each in daemon.status()["incidents"]]
+    """Less the marks of slow requests and short freezes, which a busy machine leaves at any time."""
+    incidents = daemon.status()["incidents"]
+    told = [each for each in incidents if each["kind"] != "requests" and not each.get("cause", "").startswith(FROZEN)]
+    return [(each["kind"], each["level"]) for each in told]
 
 
 @pytest.mark.slow
@@ -26,10 +31,11 @@ def test_the_daemons_own_stops_and_deaths_and_its_traffic_are_remembered(make_da
     daemon.http.get(api.TRIPLES, headers={"User-Agent": "node"})
     daemon.stop()
     daemon.start()
+    wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
     daemon.kill()
     daemon.start()
-    wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
-    assert history(daemon) == [("daemon", "none"), ("daemon", "none"), ("daemon", "bad"), ("recovery", "good")]
+    wait_until(lambda: "was killed" in str(daemon.incidents("recovery")), what="the second recovery")
+    assert history(daemon) == [*[("daemon", "none")] * 2, ("recovery", "warn"), ("daemon", "bad"), ("recovery", "warn")]
     assert "stopped on request" in daemon.incidents("daemon")[0]
     traffic = daemon.http.get("/_supervisor/traffic").json
     assert [(each["name"], each["requests"]) for each in traffic["clients"]] == [("planner", 3), ("node", 1)]
@@ -44,9 +50,10 @@ def test_a_missing_binary_is_an_outage(make_daemon):
     assert daemon.http.get("/api/v1/unknown").status == 503
     daemon.install()
     wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
-    assert history(daemon) == [("absent", "bad"), ("recovery", "good")]
+    assert history(daemon) == [("absent", "bad"), ("recovery", "warn")]
+    assert "Cause: there was no Cortex (" in daemon.incidents("recovery")[-1]
     figures = daemon.status()["incidents"][-1]["figures"]
-    assert {name: n for name, n in figures.items() if n and name != "seconds"} == {
+    assert {name: n for name, n in figures.items() if n and not name.lower().endswith("seconds")} == {
         "queued": 1,
         "failed": 1,
         "delivered": 1,
@@ -63,7 +70,7 @@ def test_a_full_disk_is_an_outage(make_daemon):
     wait_until(lambda: daemon.incidents("storage"), what="the incident")
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, usual)
     [recovery] = wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
-    assert (history(daemon), "1 failed" in recovery) == ([("storage", "bad"), ("recovery", "good")], True)
+    assert (history(daemon), "1 failed" in recovery) == ([("storage", "bad"), ("recovery", "warn")], True)
 
 
 def test_requests_that_are_turned_away_are_logged(make_daemon):
@@ -117,6 +124,8 @@ def test_slow_and_failed_requests_are_logged_with_their_client_and_time_and_neve
     assert slow["ms"] >= slow["attemptsMs"] >= 1100 > slow["heldMs"]
     assert (failed["event"], failed["status"], failed["attempts"]) == ("a request failed", 503, 3)
     assert "private" not in shown
+    status = daemon.wait_for(lambda status: "1 failed" in str(status["lastDay"]["notes"]), "a mark")
+    assert "slow, 1 failed; the slowest took" in str(status["lastDay"]["notes"])
 
 
 @pytest.mark.slow

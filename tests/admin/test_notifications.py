@@ -5,11 +5,13 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psutil
 import pytest
 
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.files import write_record
 from cortex_supervisor.settings.load import load
+from cortex_supervisor.words import duration
 from tests import standin
 from tests.support import api
 from tests.support.net import wait_until
@@ -177,15 +179,25 @@ def test_a_target_that_hangs_delays_no_request_no_other_target_and_no_stop(make_
     assert SECRET not in daemon.layout.last_run.read_text()
 
 
-def test_a_long_time_without_a_daemon_is_told_by_the_next(make_daemon, inbox):
+@pytest.mark.parametrize(
+    ("left", "ago", "cause"),
+    [
+        ('{"version": 1, "stopped": true}', 7200, "the daemon was stopped"),
+        ('{"version": 1, "stopped": false}', 7200, "the daemon "),
+        ("", 7200 + time.time() - psutil.boot_time(), "the daemon ended when the machine lost power"),
+    ],
+    ids=["stop", "kill", "power cut"],
+)
+def test_a_long_time_without_a_daemon_is_told_by_the_next(make_daemon, inbox, left, ago, cause):
     command, piped = inbox
     daemon = notifying(make_daemon, {"command": command})
     daemon.layout.create()
-    write_record(daemon.layout.last_run, {"stopped": False})
-    os.utime(daemon.layout.last_run, (time.time() - 7200,) * 2)
+    daemon.layout.last_run.write_text(left)
+    os.utime(daemon.layout.last_run, (time.time() - ago,) * 2)
     daemon.start()
     [told] = wait_until(piped, what="a notification")
-    assert (told["kind"], told["message"].startswith("Recovered after 2 h.")) == ("recovery", True)
+    assert (told["kind"], f"Cause: {cause}" in told["message"]) == ("recovery", True)
+    assert f"For {duration(ago)} there was no daemon" in told["message"]
 
 
 def test_a_redirect_is_not_followed_and_the_lost_message_is_on_record(make_daemon, webhook):

@@ -40,7 +40,7 @@ def test_existing_data_is_taken_in_and_can_then_be_rebuilt(daemon):
         accepted(bare.http.post(f"{MEMORY}/checkpoint", {"label": "old"}))
         bare.terminate()
     http = start(daemon).http
-    assert (archived(daemon), daemon.status()["incidents"]) == ((2503, 1, 3), [])
+    assert (archived(daemon), daemon.incidents("archive"), daemon.incidents("repair")) == ((2503, 1, 3), [], [])
 
     lose_everything(daemon)
     start(daemon)

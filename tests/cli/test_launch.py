@@ -28,10 +28,11 @@ def cortex_starts(project):
 @pytest.mark.slow
 def test_twenty_at_once_give_one_daemon_and_one_cortex(project):
     command = [COMMAND, "ensure", "--config", project.config]
-    callers = [
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for _ in range(20)
-    ]
-    assert [(caller.communicate()[0], caller.returncode) for caller in callers] == [(f"{project.url}\n", 0)] * 20
+    callers = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(20)]
+    for caller in callers:
+        printed, said = caller.communicate()
+        assert (printed, caller.returncode) == (f"{project.url}\n", 0), said
+        assert all(line.startswith("waiting for the daemon: ") for line in said.splitlines())
     assert (len(daemons(project)), cortex_starts(project)) == (1, 1)
 
 

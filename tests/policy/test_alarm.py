@@ -114,12 +114,21 @@ def test_an_outage_that_leaves_a_trouble_behind_ends_in_one_message_with_its_fig
 )
 def test_a_short_relapse_does_not_replace_the_figures_of_what_was_told(alarm, live, trouble):
     live((trouble, 60))
-    alarm.recovered("Recovered after 60 s.", noticed=True)
+    alarm.recovered("Recovered after 60 s.", noticed=True, harm=(0, 60))
     live((WELL, 2), (RESTARTING, 1))
-    alarm.recovered("Recovered after 80 ms. No request was affected.", noticed=False)
+    alarm.recovered("Recovered after 80 ms. No request was affected.", noticed=False, harm=(0, 0.08))
     assert live((WELL, 600)) == [
-        ("healthy", "Everything works again. Recovered after 60 s. After that came 1 more outage; see `status`.")
+        ("healthy", "Everything works again. There were 2 outages; see `status`. The worst: Recovered after 60 s.")
     ]
+
+
+def test_a_worse_relapse_is_not_hidden_behind_what_was_told(alarm, live):
+    live((FAILED, 1))
+    alarm.recovered("Slight.", noticed=False, harm=(0, 1))
+    live((WELL, 2), (RESTARTING, 20))
+    alarm.recovered("Bad.", noticed=True, harm=(400, 20))
+    [notice] = live((WELL, 600))
+    assert notice.message.endswith("The worst: Bad.")
 
 
 def test_a_relapse_that_is_told_ends_with_its_own_figures(alarm, live):

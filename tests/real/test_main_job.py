@@ -104,6 +104,7 @@ def test_a_restart_and_a_stop_under_load_leave_every_acknowledged_write_in_corte
         wait_for_steps(15)
         assert daemon.control("POST", "restart").status == 200
         wait_for_steps(15)
+        daemon.wait_for(lambda status: status["outage"] is None, "the record of the restart")
         assert "resent" not in str(daemon.incidents("recovery")), "the restart lost writes"
         stopping.set()
         daemon.stop()

@@ -34,6 +34,7 @@ def test_an_update_from_0_4_1_under_load_fails_no_request_and_keeps_everything(m
     assert daemon.wait_until_delivered()["cortex"]["version"] == "0.9.1"
     load.check(daemon.upstream)
     # Cortex loaded the old memories itself: the journal did not have to make up for their loss.
+    daemon.wait_for(lambda status: status["outage"] is None, "the record of the update")
     assert not [message for message in daemon.incidents("recovery") if "resent" in message]
 
 

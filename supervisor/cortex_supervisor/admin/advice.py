@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from cortex_supervisor.archive.repairs import BEYOND_REPAIR
 from cortex_supervisor.cortex.routes import Feature, Store
+from cortex_supervisor.policy.recap import DAY
 from cortex_supervisor.policy.standing import Standing, worst
 from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.words import counted, duration
 
-Level = Literal["good", "warn", "bad"]
+Level = Literal["good", "warn", "bad", "none"]
 Document = Mapping[str, Any]
-
-RECENT_SECONDS = 86_400
 
 
 class Reply(NamedTuple):
@@ -53,6 +53,7 @@ ADVICE = {
         "See `cortex-supervisor queue list`, then `queue retry` or `queue drop` them.",
     ),
     "client_refused": ("Look at the refused client", "Its writes are too large, or of a shape that Cortex refuses."),
+    "check_pending": ("Wait for the first check", "If it lasts, see `cortex-supervisor logs`."),
     "check_failing": ("Look at the failing check", "Mend what it watches. It passes again by itself."),
     "flush_failing": ("Find why Cortex cannot save", "See `cortex-supervisor logs`, and the disk's free space."),
     "archive_unwritable": ("Free disk space", "Make room for the data folder, or mend its permissions."),
@@ -82,6 +83,13 @@ _RISKS = {
 _REFUSING = {"journal_full", "journal_unwritable", "data_displaced"}
 _WORKING = Reply("good", "No", "Cortex is running and answering.")
 _NOTHING = Reply("good", "Nothing", "If an agent is quiet, look elsewhere.")
+_PAST_CAUSES = {
+    "repair": "It had lost data, which was put back from the archive.",
+    "loss": "It may have lost writes.",
+    "outage": "But clients went through an outage.",
+    "requests": "But some requests were slow, fell back or failed.",
+}
+"""By kind of note, the gravest first."""
 
 _FALLBACKS = {
     Feature.GRAPH: ("empty", "queued"),
@@ -93,17 +101,29 @@ _FALLBACKS = {
 
 
 def advise(status: Document, now: float) -> dict[str, Reply]:
-    recent = [incident for incident in reversed(status["incidents"]) if now - incident["at"] < RECENT_SECONDS]
-    loss, outage = _open_loss(recent), _felt_outage(recent)
-    cause, action = _cause(status), _action(status)
-    if outage and cause is _WORKING:
-        cause = Reply("good", "Not now", f"An outage ended {duration(now - outage['at'])} ago. {outage['message']}")
-    if loss and action.level == "good":
-        action = Reply("warn", "Get the writes back", "Follow the steps under “Is any data at risk?”.")
-    elif outage and action is _NOTHING:
-        action = Reply("good", "Nothing", "An agent that went wrong in that outage can simply try again.")
-    data = Reply("bad", "Some may be lost", loss["message"]) if loss else _data(status)
-    return {"cause": cause, "data": data, "action": action}
+    recent = [incident for incident in reversed(status["incidents"]) if now - incident["at"] < DAY]
+    notes = {note["kind"]: note for note in reversed(status["lastDay"]["notes"])}
+    cause, data, action = _cause(status), _present_risk(status), _action(status)
+    if cause.level == "good" and (past := next((kind for kind in _PAST_CAUSES if kind in notes), None)):
+        level: Level = "none" if notes[past]["level"] == "none" else "warn"
+        cause = Reply(level, "Not now", f"{cause.detail} {_PAST_CAUSES[past]} See the last day, below.")
+        if action is _NOTHING:
+            action = Reply("good", "Nothing", "An agent that went wrong at that time can simply try again.")
+    remedy = None
+    if loss := _open_loss(recent):
+        harm = Reply("bad", "Some may be lost", loss["message"])
+        remedy = Reply("warn", "Get the writes back", "Follow the steps under “Is any data at risk?”.")
+    elif lost := next((each for each in recent if each["kind"] == "repair" and BEYOND_REPAIR in each["message"]), None):
+        harm = Reply("bad", "Some was lost", lost["message"])
+        remedy = Reply("warn", "Store it again", "`cortex-supervisor logs` has more.")
+    elif deletion := notes.get("deletion"):
+        harm = Reply("warn", "Much was deleted", f"{deletion['message']} The archive still has it.")
+        remedy = Reply("warn", "Undo it, unless it was meant", "The way back is under the last day, below.")
+    else:
+        harm = _backups(status, now)
+    # A standing risk comes before a past one, unless that is graver.
+    data = data if data and (data.level == "bad" or harm.level != "bad") else harm
+    return {"cause": cause, "data": data, "action": remedy if remedy and action.level == "good" else action}
 
 
 def service(status: Document, feature: Feature, *, backlog: bool) -> dict[str, str]:
@@ -142,15 +162,6 @@ def _open_loss(latest_first: Sequence[Document]) -> Document | None:
     return None
 
 
-def _felt_outage(latest_first: Sequence[Document]) -> Document | None:
-    """The latest that a client can have noticed."""
-    for incident in latest_first:
-        figures = incident.get("figures", {})
-        if figures.get("seconds", 0) >= 3 or any(map(figures.get, ("archive", "stale", "empty", "queued", "failed"))):
-            return incident
-    return None
-
-
 def _cause(status: Document) -> Reply:
     codes, phase = _codes(status), Phase(status["cortex"]["state"])
     reads = {
@@ -181,18 +192,45 @@ def _cause(status: Document) -> Reply:
         return Reply("warn", "Possibly", "Cortex is catching up on queued writes, so reads may lag.")
     if "check_failing" in codes:
         return Reply("good", "No", "Cortex is running, but a check on something else fails.")
+    if "spare_port" in codes:
+        return Reply("warn", "Unknown", "Clients reach that Cortex directly, so their requests are not seen here.")
     return _WORKING
 
 
-def _data(status: Document) -> Reply:
+def _present_risk(status: Document) -> Reply | None:
     codes, cortex = _codes(status), status["cortex"]
     if risk := next((reply for code, reply in _RISKS.items() if code in codes), None):
         return risk
     if cortex["state"] == Phase.RUNNING and not cortex["owned"]:
         return Reply("warn", "Only if Cortex crashes", "Somebody else runs it, so what it has not saved is not resent.")
-    if pending := status["journal"]["pending"]:
-        return Reply("good", "No", f"Safe on disk until Cortex takes them: {counted(pending, 'write')}.")
-    return Reply("good", "No", "Every acknowledged write is on disk.")
+    if status["archive"]["state"] == "filling":
+        return Reply("warn", "Until it is copied", "New writes are on disk. The archive does not have older data yet.")
+    return None
+
+
+def _backups(status: Document, now: float) -> Reply:
+    """When nothing is wrong in the data folder, what remains is the loss of that folder."""
+    backup, pending, codes = status["backup"], status["journal"]["pending"], _codes(status)
+    kept = f"Safe on disk until Cortex takes them: {counted(pending, 'write')}."
+    kept = kept if pending else "Every acknowledged write is on disk."
+    if backup is None:
+        return Reply("warn", "If the disk fails", f"{kept} Scheduled backups are off, and no other is known.")
+    last = f"There is no backup in {backup['folder']}"
+    if backup["lastAt"]:
+        last = f"The last good backup is {duration(now - backup['lastAt'])} old, in {backup['folder']}"
+        if backup["sharesDisk"]:
+            last += ", on the same disk as the data"
+        elif not backup["error"]:  # A folder that cannot be seen is on no known disk.
+            last += ", on another file system"
+    if not codes.isdisjoint(("backup_failing", "backup_overdue")):
+        return Reply("warn", "Backups are not being made", f"{kept} {last}.")
+    if not backup["lastAt"]:
+        if not any(status["archive"][store] for store in Store):
+            return Reply("good", "No", "Nothing is stored, so there is no backup yet.")
+        return Reply("warn", "There is no backup yet", f"{kept} The first one will go to {backup['folder']}.")
+    if backup["sharesDisk"]:
+        return Reply("none", "Only if this disk fails", f"{kept} {last}.")
+    return Reply("good", "No", f"{kept} {last}.")
 
 
 def _action(status: Document) -> Reply:

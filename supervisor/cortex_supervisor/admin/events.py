@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shlex
 import time
 from collections import Counter
@@ -12,7 +13,9 @@ from cortex_supervisor.admin.advice import advise, service
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import Feature
 from cortex_supervisor.proxy.traffic import LATENCY_BOUNDS, Traffic
+from cortex_supervisor.settings.keys import KEYS
 from cortex_supervisor.settings.layers import mayros_dir
+from cortex_supervisor.settings.load import Loaded
 from cortex_supervisor.supervise.phases import View
 from cortex_supervisor.supervise.report import Report
 from cortex_supervisor.words import crash_behind
@@ -75,12 +78,14 @@ async def describe(report: Report, traffic: Traffic) -> dict[str, Any]:
     triples, memories = bool(journal.triples.ledger.queue), bool(journal.memories.ledger.queue)
     backlogs = {Feature.GRAPH: triples, Feature.EVENTS: triples, Feature.MEMORY: memories}
     counts = traffic.features.values()
-    is_default = report.config in (None, mayros_dir() / "cortex-supervisor.json5")
+    config = report.loaded.file
+    is_default = config in (None, mayros_dir() / "cortex-supervisor.json5")
     now = time.time()
     return status | {
         "now": now,
         "stopped": report.supervisor.view.exited,
-        "configOption": "" if is_default else shlex.join(["--config", str(report.config)]),
+        "configOption": "" if is_default else shlex.join(["--config", str(config)]),
+        "variables": _variables(report.loaded),
         "crash": crash_behind(status),
         "outlook": {question: reply._asdict() for question, reply in advise(status, now).items()},
         "features": {feature: service(status, feature, backlog=backlogs.get(feature, False)) for feature in Feature},
@@ -92,3 +97,13 @@ async def describe(report: Report, traffic: Traffic) -> dict[str, Any]:
             "latencies": [sum(bucket) for bucket in zip(*(each.latencies for each in counts), strict=True)],
         },
     }
+
+
+def _variables(loaded: Loaded) -> list[str]:
+    """Assignments for a shell, which give a command what the daemon got from flags and its data folder."""
+    names = {name for name, origin in loaded.origins.items() if origin == "flag"}
+    folder = KEYS["cortex.dataDir"]
+    is_moved = any(map(os.environ.get, (folder.variable, "MAYROS_HOME", "MAYROS_STATE_DIR", "MAYROS_CONFIG_PATH")))
+    if is_moved and loaded.origins[folder.name] != str(loaded.file):
+        names.add(folder.name)
+    return [f"{KEYS[name].variable}={shlex.quote(str(KEYS[name].value_in(loaded.settings)))}" for name in sorted(names)]

@@ -34,6 +34,8 @@ class Run(BaseModel):
     """By a digest of the target, which is a secret."""
     outage_began: NonNegativeFloat | None = None
     outage_counts: dict[str, NonNegativeInt] = {}
+    outage_causes: list[str] = []
+    outage_slowest: NonNegativeFloat = 0.0
     exposed: Exposed = Exposed()
 
 
@@ -46,7 +48,9 @@ class LastRun:
         self._path = path
         self._written: Run | None = None
         with suppress(OSError, ValidationError):
-            self.found, self.seen_at = Run.model_validate(read_record(path)), path.stat().st_mtime
+            # A power cut can leave the file empty, and its time still tells when that was.
+            self.found, self.seen_at = Run(), path.stat().st_mtime
+            self.found = Run.model_validate(read_record(path))
 
     def keep(self, run: Run) -> None:
         written, self._written = self._written, None

@@ -71,6 +71,9 @@ class _Scrape(Collector):
             (feature, *row) for feature, now in status["breakers"].items() for row in _one_of(BreakerState, now)
         ]
         yield _gauge("breaker_state", "1 for the present state of each breaker.", ["feature", "state"], breakers)
+        day = status["lastDay"]
+        yield _gauge("last_day_outages", "Outages that ended in the last day.", [], [(day["outages"],)])
+        yield _gauge("last_day_outage_seconds", "Their length, time with no daemon too.", [], [(day["outageSeconds"],)])
         checks = [(check["name"], check["passing"]) for check in status["checks"] if check["passing"] is not None]
         yield _gauge("check_passing", "Whether each check passed its last run.", ["check"], checks)
         versions = (status["version"], status["cortex"]["version"] or "", 1)

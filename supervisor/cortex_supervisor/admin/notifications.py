@@ -28,6 +28,8 @@ FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 300.0
 MOST_WAITING = 20
 LONGEST_MESSAGE = 1500
+CLIENTS_PATIENCE = 5.0
+"""Mayros gives up on a request after this long."""
 
 _WORTH_TELLING = ("repair", "snapshot", "journal", "archive", "loss", "update", "backup")
 """Kinds of incident, when they are bad news."""
@@ -66,9 +68,11 @@ class Notifications:
     def hear(self, incident: Incident) -> None:
         if incident["kind"] == "recovery" and (figures := incident.get("figures")):
             # A long one may have had no daemon to count its requests, or to tell of it.
-            noticed = figures["empty"] or figures["failed"] or figures["seconds"] >= LASTING_SECONDS
+            unanswered, seconds = figures["empty"] + figures["failed"], figures["seconds"]
+            waited = max(figures["slowestSeconds"], figures["frozenSeconds"])
+            noticed = unanswered or seconds >= LASTING_SECONDS or waited >= CLIENTS_PATIENCE
             for line in self._lines_in_force():
-                line.alarm.recovered(incident["message"], noticed=bool(noticed))
+                line.alarm.recovered(incident["message"], noticed=bool(noticed), harm=(unanswered, seconds))
         elif incident["kind"] in _WORTH_TELLING and incident["level"] in ("warn", "bad") and self._is_news(incident):
             for line in self._lines_in_force():
                 line.alarm.event(incident["kind"], incident["message"])

@@ -8,6 +8,8 @@ from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.incidents import Incidents
 
+BEYOND_REPAIR = "not restorable"
+
 
 @dataclass
 class Repairs:
@@ -31,7 +33,7 @@ class Repairs:
         return resent
 
     def report(self, store: Store, incidents: Incidents, *, by_others: bool = False) -> None:
-        repairs = {"put back": self.put_back, "deleted again": self.deleted_again, "not restorable": self.beyond_repair}
+        repairs = {"put back": self.put_back, "deleted again": self.deleted_again, BEYOND_REPAIR: self.beyond_repair}
         if any(repairs.values()):
             incidents.record("repair", f"Cortex's {store} were repaired from the archive: {_told(repairs)}.", bad=True)
         if by_others and (self.new or self.deleted):

@@ -139,6 +139,7 @@ class Schedule:
         """What the last backup holds, if that is known."""
         series = Series(self._layout)
         if folder != default_backups() and (why := series.absence(folder)):
+            self._timetable.last = series.last_made()
             raise SupervisorError(why)
         made = made_in(folder, series.ending)
         self._shares_disk = shares_disk(folder, self._layout)

@@ -49,6 +49,10 @@ class Series:
     def noted(self, path: Path) -> dict[str, int]:
         return dict(self.record.get("made", {}).get(path.name, {}))
 
+    def last_made(self) -> float | None:
+        """By the record alone, for when the folder cannot be seen."""
+        return max(filter(None, (_time_of(name, self.ending) for name in self.record.get("made", {}))), default=None)
+
     def note(self, **fields: Any) -> None:
         # A series that has begun since this one was read stays.
         if self.record | fields != self.record and Series(self._layout).ending == self.ending:
@@ -77,11 +81,15 @@ def made_in(folder: Path, ending: str) -> dict[Path, float]:
     found = {}
     with suppress(OSError):
         for path in sorted(folder.glob(f"*{ending}")):
-            with suppress(ValueError):
-                at = datetime.strptime(path.name.removesuffix(ending), _STAMP).replace(tzinfo=UTC).timestamp()
-                if at <= time.time():
-                    found[path] = at
+            if (at := _time_of(path.name, ending)) is not None and at <= time.time():
+                found[path] = at
     return found
+
+
+def _time_of(name: str, ending: str) -> float | None:
+    with suppress(ValueError):
+        return datetime.strptime(name.removesuffix(ending), _STAMP).replace(tzinfo=UTC).timestamp()
+    return None
 
 
 def shares_disk(folder: Path, layout: Layout) -> bool:

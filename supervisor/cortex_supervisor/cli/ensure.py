@@ -25,8 +25,9 @@ _timeout_option = click.option(
 def ensure(config: Path | None, timeout: float, as_json: bool) -> None:
     """Start the daemon unless it runs, and print its URL.
 
-    Waits until it serves. If a systemd unit is installed for the same data folder, starts that unit; otherwise the
-    daemon goes into the background. If the start fails, prints the reason and exits with the daemon's code.
+    Waits until it serves, and after 3 s says what it waits for. If a systemd unit is installed for the same data
+    folder, starts that unit; otherwise the daemon goes into the background. If the start fails, prints the reason and
+    exits with the daemon's code.
     """
     url = _ensure(config, timeout)
     report({"url": url}, url, as_json=as_json)
@@ -61,7 +62,7 @@ def execute(config: Path | None, timeout: float, command: tuple[str, ...]) -> No
 
 
 def _ensure(config: Path | None, timeout: float) -> str:
-    url, notes = find_or_start(config, timeout)
+    url, notes = find_or_start(config, timeout, lambda why: say(f"waiting for the daemon: {why}.", err=True))
     for note in (*notes, *mayros_notes(config)):
         say(f"note: {note}", err=True)
     return url

@@ -1,7 +1,9 @@
 """`status`: a few aligned lines, the most important first."""
 
+import shlex
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -9,7 +11,10 @@ import click
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import coloured, print_json, printable
+from cortex_supervisor.errors import SupervisorError
+from cortex_supervisor.files import read_record
 from cortex_supervisor.launch import drift
+from cortex_supervisor.layout import Layout
 from cortex_supervisor.words import counted, crash_behind, describe_archive, duration, mebibytes
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "unhealthy": "red"}
@@ -20,23 +25,28 @@ _INCIDENTS = 5
 @config_option
 @json_option
 def status(config: Path | None, as_json: bool) -> None:
-    """Show the verdict, its reasons and recent incidents.
+    """Show the verdict, its reasons, the last day and recent incidents.
 
     Exits 0 whatever the verdict, and 1 if no daemon answers. Scripts that act on the verdict want healthcheck.
     """
-    document = client.status(config)
+    try:
+        document = client.status(config)
+    except client.NotRunning as error:
+        raise client.NotRunning(f"{error}{_last_daemon(client.layout_of(config))}") from None
     if as_json:
         print_json(document)
         return
     sections: dict[str, list[str]] = {
         "status": [document["status"], *(reason["message"] for reason in document["reasons"])],
+        "outage": [_outage(outage)] if (outage := document.get("outage")) else [],
+        "last day": list(_last_day(document, config)),
         "cortex": [", ".join(_cortex(document["cortex"]))],
         "warning": [str(warning)] if (warning := document["cortex"]["warning"]) else [],
         "mayros": drift.mayros_notes(config),
         "last exit": _last_exit(document),
         "writes": [_writes(document["journal"])],
         "archive": [describe_archive(document["archive"])],
-        "backup": [_backup(backup)] if (backup := document["backup"]) else [],
+        "backup": [_backup(backup) if (backup := document["backup"]) else "none are scheduled"],
         "breakers": [_breakers(document)],
         "checks": [_check(check) for check in document["checks"]],
         "dialect": [] if document["dialect"] == "auto" else [document["dialect"]],
@@ -49,6 +59,28 @@ def status(config: Path | None, as_json: bool) -> None:
             label = "" if number else name
             colour = _COLOURS.get(line) if label == "status" else None
             click.echo(f"{label:{width}}  {coloured(printable(line), colour)}")
+
+
+def _last_daemon(layout: Layout) -> str:
+    with suppress(OSError, SupervisorError):
+        ago = duration(time.time() - layout.last_run.stat().st_mtime)
+        if (read_record(layout.last_run) or {}).get("stopped"):
+            return f"\nThe last one was stopped {ago} ago."
+        return f"\nThe last one was seen {ago} ago. It was killed, crashed or lost power."
+    return ""
+
+
+def _outage(outage: client.Outage) -> str:
+    return f"for {duration(time.time() - outage['since'])} so far: {outage['cause']}"
+
+
+def _last_day(document: client.Status, config: Path | None) -> Iterator[str]:
+    """A daemon of an earlier release has none."""
+    for note in document["lastDay"]["notes"] if "lastDay" in document else ():
+        yield note["message"].partition("\n")[0]
+        if undo := note.get("undo"):
+            option = f" --config {shlex.quote(str(config))}" if config else ""
+            yield f"To undo that, and what it has done since: {undo}{option}"
 
 
 def _cortex(cortex: client.CortexStatus) -> Iterator[str]:
@@ -81,6 +113,7 @@ def _writes(journal: client.JournalStatus) -> str:
 
 def _backup(backup: client.BackupStatus) -> str:
     last = f"the last was {duration(time.time() - backup['lastAt'])} ago" if backup["lastAt"] else "none yet"
+    last = f"failing; {last}" if backup.get("error") else last
     shared = ", on the same disk as the data" if backup["lastAt"] and backup.get("sharesDisk") else ""
     return f"{last}, in {backup['folder']}{shared}"
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from cortex_supervisor.settings.mayros import MayrosConfig
 TIMEOUT = 60.0
 
 _POLL = 0.05
+_QUIET = 3.0
 _ON_ITS_WAY = ("activating", "active", "reloading", "deactivating")
 _BETWEEN_STARTS = 1.0
 _MAYROS_PATHS = ("MAYROS_HOME", "MAYROS_STATE_DIR")
@@ -37,15 +40,17 @@ def ensure(config: str | os.PathLike[str] | None = None, *, timeout: float = TIM
     return url
 
 
-def find_or_start(config: str | os.PathLike[str] | None, timeout: float) -> tuple[str, list[str]]:
-    """The URL, and what a person should know about the daemon there."""
+def find_or_start(
+    config: str | os.PathLike[str] | None, timeout: float, on_wait: Callable[[str], None] = lambda _: None
+) -> tuple[str, list[str]]:
+    """The URL, and what a person should know about the daemon there. `on_wait` is told what takes long, once each."""
     layout = client.layout_of(config)
-    deadline = time.monotonic() + timeout
-    next_start = 0.0
+    deadline, quiet_until = time.monotonic() + timeout, time.monotonic() + _QUIET
+    next_start, told = 0.0, set[str]()
     while True:
         obstacle = "it is still starting"
         try:
-            if daemon := client.find(layout, min(client.TIMEOUT, _left(deadline))):
+            if daemon := client.find(layout, min(client.TIMEOUT if told else _QUIET, _left(deadline))):
                 if daemon.status["stopping"]:
                     obstacle = f"the last one (PID {daemon.status['pid']}) is still stopping"
                 elif daemon.status["ready"]:
@@ -66,6 +71,10 @@ def find_or_start(config: str | os.PathLike[str] | None, timeout: float) -> tupl
             raise SupervisorError(
                 f"no daemon served on {layout.data} within {timeout:g} s: {obstacle}. See `cortex-supervisor logs`."
             )
+        # An obstacle is the same one whatever figures it names.
+        if time.monotonic() >= quiet_until and (gist := re.sub(r"[\d.]", "", obstacle)) not in told:
+            told.add(gist)
+            on_wait(obstacle)
         time.sleep(_POLL)
 
 

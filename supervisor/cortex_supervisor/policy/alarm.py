@@ -47,6 +47,19 @@ class _Events:
     latest: list[str] = field(default_factory=list)
 
 
+@dataclass
+class _Recoveries:
+    """The outages that have ended since the owner was told of one."""
+
+    count: int = 0
+    worst: tuple[tuple[float, ...], str] = ((), "")
+
+    @property
+    def words(self) -> str:
+        lead = f" There were {counted(self.count, 'outage')}; see `status`. The worst:" if self.count > 1 else ""
+        return f"{lead} {self.worst[1]}" if self.count else ""
+
+
 class Alarm:
     def __init__(self, clock: Clock, told: Iterable[str] = ()) -> None:
         self.told = frozenset(told)
@@ -60,8 +73,7 @@ class Alarm:
         self._last_seen: dict[str, float] = {}
         self._calm = FIRST_CALM_SECONDS
         self._relieved = -math.inf
-        self._recovery = ""
-        self._relapses = 0
+        self._recoveries = _Recoveries()
         self._events: dict[str, _Events] = {}
 
     @property
@@ -77,15 +89,12 @@ class Alarm:
         events.untold += 1
         events.latest = [*events.latest, message][-_MOST_REASONS:]
 
-    def recovered(self, message: str, *, noticed: bool) -> None:
-        """An outage has ended. `noticed` is whether it is worth a message of its own."""
-        if self.told.isdisjoint(_END_IN_A_RECOVERY):
-            if noticed:
-                self.event("recovery", message)
-        elif self._recovery:
-            self._relapses += 1
-        else:
-            self._recovery = message
+    def recovered(self, message: str, *, noticed: bool, harm: tuple[float, ...] = ()) -> None:
+        """An outage has ended. `noticed` is whether it is worth a message of its own, and `harm` ranks it."""
+        if not self.told.isdisjoint(_END_IN_A_RECOVERY):
+            self._recoveries = _Recoveries(self._recoveries.count + 1, max(self._recoveries.worst, (harm, message)))
+        elif noticed:
+            self.event("recovery", message)
 
     def observe(self, verdict: Verdict, unknown: Collection[str] = ()) -> list[Notice]:
         """Call it about once a second. `unknown` has the troubles that this daemon has not looked for yet."""
@@ -117,12 +126,8 @@ class Alarm:
             news = (
                 reasons if untold else f"Better, but not well yet. {reasons}" if present else "Everything works again."
             )
-            if self._recovery:
-                news += f" {self._recovery}"
-            if self._relapses:
-                news += f" After that came {counted(self._relapses, 'more outage')}; see `status`."
-            yield Notice(verdict.status, news)
-            self.told, self._recovery, self._relapses = present, "", 0
+            yield Notice(verdict.status, news + self._recoveries.words)
+            self.told, self._recoveries = present, _Recoveries()
             # After a relapse the next good news waits longer, so that what flaps becomes one trouble.
             self._calm, self._relieved = min(4 * self._calm, LONGEST_CALM_SECONDS), now
             self._lasted.clear()
@@ -131,7 +136,7 @@ class Alarm:
             if now - self._relieved >= RELAPSE_SECONDS:
                 self._calm = FIRST_CALM_SECONDS
             if not present.isdisjoint(_END_IN_A_RECOVERY):  # The good news is to have this one's figures.
-                self._recovery, self._relapses = "", 0
+                self._recoveries = _Recoveries()
             self.told |= present
             yield Notice(verdict.status, reasons)
 

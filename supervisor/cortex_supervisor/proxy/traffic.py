@@ -60,6 +60,8 @@ class Traffic:
         """Requests and connections turned away at the door, by error code."""
         self.held = 0
         """Requests that had to wait because there was no Cortex. Each is counted as it begins to."""
+        self.slow = 0
+        """Requests that took `SLOW_SECONDS` or more."""
         self._clients: dict[str, defaultdict[str, int]] = {}  # Adding to a Counter takes twice as long.
         self._slowest = 0.0
         self._logged_refusals: Counter[str] = Counter()
@@ -78,6 +80,7 @@ class Traffic:
         if seconds > self._slowest:
             self._slowest = seconds
         if seconds >= SLOW_SECONDS or answer.fallback or outcome == "error":
+            self.slow += seconds >= SLOW_SECONDS
             self._log(outcome, route, request, answer, seconds, timing)
 
     def take_latest(self) -> tuple[dict[str, Counter[str]], float]:

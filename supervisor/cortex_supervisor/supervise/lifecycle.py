@@ -300,7 +300,8 @@ class Lifecycle:
             for watcher in watchers:
                 watcher.cancel()
         if child is None:
-            self._incidents.record("detach", f"The attached Cortex is gone: {pool.fault}.", bad=True)
+            went = f"the attached Cortex went away ({pool.fault})"
+            self._incidents.record("detach", f"The attached Cortex is gone: {pool.fault}.", bad=True, cause=went)
             self._budget.reset()
             self._phases.fire(Event.START, f"the attached one is gone: {pool.fault}")
         elif child.exited.done():
@@ -414,9 +415,8 @@ class Lifecycle:
             self.restarts[cause] += 1
             event = Event.BACK_OFF if pause.seconds else Event.START
             then = f"restarting in {pause.seconds:g} s" if pause.seconds else "restarting now"
-        self._incidents.record(
-            "crash", f"Cortex is down: {what}; {then}.", bad=True, output=ended.output if ended else ()
-        )
+        message, output = f"Cortex is down: {what}; {then}.", ended.output if ended else ()
+        self._incidents.record("crash", message, bad=True, output=output, cause=f"Cortex went down ({what})")
         self._start_at = time.monotonic() + pause.seconds
         self._phases.fire(event, f"{what}; restart attempts are used up" if pause.gave_up else what)
 

@@ -4,7 +4,6 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -16,10 +15,13 @@ from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.states import WriteState
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.ownership.address import Address
+from cortex_supervisor.policy.deletions import Deletion
+from cortex_supervisor.policy.recap import recap
 from cortex_supervisor.policy.refusals import Refusals
 from cortex_supervisor.policy.standing import Standing, worst
 from cortex_supervisor.policy.verdict import Facts, Verdict, judge
 from cortex_supervisor.settings.current import Current
+from cortex_supervisor.settings.load import Loaded
 from cortex_supervisor.supervise.checks import Checks
 from cortex_supervisor.supervise.snapshot_guard import LOST
 from cortex_supervisor.supervise.supervisor import Supervisor
@@ -32,12 +34,15 @@ class Report:
     address: Address
     supervisor: Supervisor
     checks: Checks
-    config: Path | None = None
-    """The settings file."""
+    loaded: Loaded
+    """The settings that the daemon started with, and where they came from."""
     ready: bool = False
     stopping: bool = False
     started: float = field(default_factory=time.monotonic)
     refusals: Refusals = field(default_factory=lambda: Refusals(time.monotonic))
+    outage: dict[str, object] | None = None
+    """The one under way. The monitor keeps this and `deletions` up to date."""
+    deletions: list[Deletion] = field(default_factory=list)
 
     def verdict(self) -> Verdict:
         view, journal = self.supervisor.view, self.supervisor.journal
@@ -81,7 +86,7 @@ class Report:
         return {"status": status, "reasons": [reason._asdict() for reason in reasons]}
 
     async def status(self) -> dict[str, Any]:
-        journal, runner = self.supervisor.journal, self.supervisor.runner
+        journal, runner, incidents = self.supervisor.journal, self.supervisor.runner, self.supervisor.incidents
         oldest = None
         with suppress(JournalError):
             oldest = await self.supervisor.review.oldest_seconds()
@@ -107,7 +112,9 @@ class Report:
             "backup": self.supervisor.backups.status(),
             "checks": [result._asdict() for result in self.checks.results],
             "lanes": runner.pool.lanes.count if runner.pool else runner.lanes,
-            "incidents": list(self.supervisor.incidents.recent),
+            "outage": self.outage,
+            "lastDay": recap(incidents.recent, incidents.dropped, self.deletions, time.time()),
+            "incidents": list(incidents.recent),
         }
 
     def _cortex(self) -> dict[str, Any]:
