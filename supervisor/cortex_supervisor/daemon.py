@@ -143,7 +143,7 @@ class Daemon:
         proxy = Proxy(current, report, traffic)
         admin = Admin(report, traffic, control, self._token)
         self._monitor = admin.monitor
-        remote_routes = partial(remote.own_routes, lambda: report.verdict().status, supervisor.search)
+        remote_routes = partial(remote.own_routes, lambda: report.verdict().status, supervisor)
         idempotency = Idempotency(supervisor.journal, supervisor.view.watch, proxy)
         self._server = Server(current, proxy, idempotency, admin.answer, remote_routes, traffic)
 

@@ -40,7 +40,8 @@ class Admin:
             ("GET", "/_supervisor/status"): self._status,
             ("GET", "/_supervisor/metrics"): self._metrics,
             ("GET", "/_supervisor/traffic"): self._traffic_history,
-            ("GET", searching.PATH): partial(searching.answer, report.supervisor.search),
+            searching.SEARCH: partial(searching.answer, report.supervisor),
+            searching.ENTITIES: partial(searching.answer, report.supervisor),
             ("GET", "/_supervisor/"): _dashboard,
             ("GET", "/_supervisor"): _to_dashboard,
         }

@@ -16,9 +16,9 @@ from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.policy.verdict import Status
 from cortex_supervisor.proxy import searching
 from cortex_supervisor.proxy.incoming import Head, Incoming, TurnedAway, read_remote_head, read_target
-from cortex_supervisor.search.search import Search
 from cortex_supervisor.settings import tokens
 from cortex_supervisor.settings.models import Remote, RemoteClient
+from cortex_supervisor.supervise.supervisor import Supervisor
 
 log = structlog.get_logger()
 
@@ -28,6 +28,7 @@ CROWD, CROWDED_SECONDS = 128, 2.0
 """With that many such connections, new ones get less time: each may fill memory with headers that never end."""
 ANONYMOUS = Head(b"", 0, takes_fallbacks=True)
 """A request for `/health` with no token. Its body is never read."""
+_SERVED = (("GET", "/health"), searching.SEARCH, searching.ENTITIES)
 
 
 class Gate:
@@ -99,19 +100,21 @@ class Strangers:
         self.discard(protocol)
 
 
-async def own_routes(status: Callable[[], Status], search: Search, _: asyncio.Transport, request: Request) -> Answer:
+async def own_routes(
+    status: Callable[[], Status], supervisor: Supervisor, _: asyncio.Transport, request: Request
+) -> Answer:
     """Of health, the verdict alone: its reasons name paths and processes."""
     if not _reads_our_own(request.method, request.path):
-        served = f"GET /health and GET {searching.PATH}"
+        served = ", ".join(map(" ".join, _SERVED))
         return Answer.error(404, "NOT_FOUND", f"Of the supervisor's own routes, only {served} are served on this port.")
-    if request.path == searching.PATH:
-        return await searching.answer(search, request, is_remote=True)
+    if request.path != "/health":
+        return await searching.answer(supervisor, request, is_remote=True)
     verdict = status()
     return Answer.of(503 if verdict is Status.UNHEALTHY else 200, {"status": verdict})
 
 
 def _reads_our_own(method: str, path: str) -> bool:
-    return method in ("GET", "HEAD") and path in ("/health", searching.PATH)
+    return ("GET" if method == "HEAD" else method, path) in _SERVED
 
 
 def _asks_for_health(method: str, target: str) -> bool:

@@ -15,13 +15,13 @@ from cortex_supervisor import sqlite
 from cortex_supervisor.archive.file import BLOCK
 from cortex_supervisor.backup.stored import Stored
 from cortex_supervisor.files import identity
-from cortex_supervisor.search import ranking
+from cortex_supervisor.search import entity_index, ranking
 from cortex_supervisor.search.query import Query
 from cortex_supervisor.search.source import STAMP_LENGTH, Difference, Stamps, rows_of
 from cortex_supervisor.search.text import words_of
 from cortex_supervisor.sqlite import ANY_OF, listing
 
-VERSION = 2
+VERSION = 3
 RESERVED_BYTES = 32 * 1024**2
 """The index leaves this much of the disk to the journal."""
 
@@ -37,6 +37,7 @@ _TABLES = f"""
         words, tokenize = 'porter ascii', content = '', detail = none, columnsize = 0
     );
     CREATE TABLE made_with (protected_names TEXT NOT NULL);
+    {entity_index.TABLES}
     PRAGMA user_version = {VERSION};
 """
 
@@ -77,18 +78,23 @@ class Index:
                 places = ",".join(["(?, ?, ?, ?, ?)"] * len(rows))
                 run(f"INSERT INTO entries VALUES {places}", [value for row in rows for value in row])
                 run(f"INSERT INTO postings (rowid, words) SELECT key, words {chosen}", added)
+            entity_index.apply(self._connection, difference.remove, difference.add, self.protected_names)
         self._size += len(rows) - len(difference.remove)
 
     def find(self, query: Query) -> ranking.Page:
         return ranking.rank(self._connection, self._size, query)
+
+    def find_entities(self, prefix: str, query: str, wanted: int) -> list[str]:
+        return entity_index.find(self._connection, self._size, prefix, query, wanted)
 
     def close(self) -> None:
         self._connection.close()
 
     def _row(self, n: int, entry: Stored) -> tuple[int, str, int, str | None, str]:
         fields = {} if entry.is_protected(self.protected_names) else entry.fields() or {}
-        value = fields.get("object")
-        said = [fields.get(name) for name in ("subject", "predicate", "entry_type", "tags", "data")]
+        telling = entity_index.without_form(fields)
+        value = telling.get("object")
+        said = [telling.get(name) for name in ("subject", "predicate", "entry_type", "tags", "data")]
         words = words_of(" ".join(_texts([*said, value.get("node") if isinstance(value, dict) else value])))
         key = ranking.key_of(n, entry.kind, len(words))
         return n, entry.id[-STAMP_LENGTH:], key, fields.get("subject"), " ".join(words)
@@ -117,7 +123,8 @@ def _open_if_usable(path: Path, protected_names: str) -> sqlite3.Connection | No
         with suppress(sqlite3.Error, UnicodeError):
             is_ours = sqlite.version_of(connection) == VERSION and not sqlite.is_damaged(connection)
             if is_ours and connection.execute("SELECT * FROM made_with").fetchall() == [(protected_names,)]:
-                connection.execute("INSERT INTO postings (postings) VALUES ('integrity-check')")
+                for table in ("postings", "trigrams"):
+                    connection.execute(f"INSERT INTO {table} ({table}) VALUES ('integrity-check')")
                 return connection
         connection.close()
     return None

@@ -17,7 +17,7 @@ _MOST_TERMS, _MOST_FUNCTION_WORDS = 32, 16
 _FUNCTION_WORD_WEIGHT = 0.01
 
 # A key is the number of the entry's row, then one bit that marks a memory, then six for its length.
-_ROW_SHIFT, _IS_MEMORY, _LENGTH = 7, 64, 63
+ROW_SHIFT, _IS_MEMORY, _LENGTH = 7, 64, 63
 _BREVITY = f"(1 - (key & {_LENGTH}) / 128.0)"
 
 
@@ -39,12 +39,12 @@ class _Weighed(NamedTuple):
 
 def key_of(n: int, kind: str, words: int) -> int:
     """It says all that ranking needs to know of an entry, so that no match has to be looked up."""
-    return n << _ROW_SHIFT | _IS_MEMORY * (kind == "memory") | min(round(4 * math.log2(words or 1)), _LENGTH)
+    return n << ROW_SHIFT | _IS_MEMORY * (kind == "memory") | min(round(4 * math.log2(words or 1)), _LENGTH)
 
 
 def rank(index: sqlite3.Connection, size: int, query: Query) -> Page:
     telling, function_words = terms_of(query.text)
-    counts = {each: _count(index, each) for each in map(_expression, telling)}
+    counts = {each: _count(index, each) for each in map(expression_of, telling)}
     terms = [_Weighed(math.log(1 + size / count), each) for each, count in counts.items() if count]
     terms = sorted(terms, reverse=True)[:_MOST_TERMS]
     if not terms:
@@ -52,7 +52,7 @@ def rank(index: sqlite3.Connection, size: int, query: Query) -> Page:
     total = _count(index, _any_of(terms), query)
     if query.offset >= total or not query.limit:
         return Page(total, [])
-    minor = [_Weighed(_FUNCTION_WORD_WEIGHT, _expression(term)) for term in function_words[:_MOST_FUNCTION_WORDS]]
+    minor = [_Weighed(_FUNCTION_WORD_WEIGHT, expression_of(term)) for term in function_words[:_MOST_FUNCTION_WORDS]]
     return Page(total, _best(index, terms, minor, query))
 
 
@@ -91,7 +91,7 @@ def _best_with(
     scored = f"""SELECT key, round(sum(weight) * {_BREVITY}, 6) AS score FROM ({postings})
         GROUP BY key ORDER BY score DESC, key DESC LIMIT {query.limit} OFFSET {query.offset}"""
     sql = f"""SELECT json_group_array(json_array(n, stamp, score))
-        FROM ({scored}) AS best CROSS JOIN entries ON n = best.key >> {_ROW_SHIFT}"""
+        FROM ({scored}) AS best CROSS JOIN entries ON n = best.key >> {ROW_SHIFT}"""
     arguments = {f"t{at}": term.expression for at, term in enumerate(terms)} | {"prefix": query.prefix}
     matches = map(Match._make, json.loads(index.execute(sql, arguments).fetchone()[0]))
     return sorted(matches, key=lambda match: (-match.score, -match.n))
@@ -108,7 +108,7 @@ def _filter(query: Query) -> str:
         conditions.append(f"rowid & {_IS_MEMORY} = {_IS_MEMORY * (query.kind == 'memory')}")
     if query.prefix:
         begins_so = "subject >= :prefix AND subject < :prefix || x'ff'"
-        conditions.append(f"(SELECT {begins_so} FROM entries WHERE n = postings.rowid >> {_ROW_SHIFT})")
+        conditions.append(f"(SELECT {begins_so} FROM entries WHERE n = postings.rowid >> {ROW_SHIFT})")
     return " AND ".join(conditions)
 
 
@@ -116,7 +116,7 @@ def _any_of(terms: Sequence[_Weighed]) -> str:
     return f"({' OR '.join(term.expression for term in terms)})"
 
 
-def _expression(term: Term) -> str:
+def expression_of(term: Term) -> str:
     """In FTS5's syntax. A word has no quotation mark, so nothing in it can be taken for an operator."""
     parts = " AND ".join(f'"{part}"' for part in term.parts)
     return f'("{term.word}" OR ({parts}))' if parts else f'"{term.word}"'

@@ -8,7 +8,7 @@ it, and nothing depends on where an earlier run had got to.
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -73,9 +73,12 @@ class Search:
         """Sees every write acknowledged before the call, or says that it is not complete. `patient` waits for that."""
         await self._upkeep.catch_up(whole=False)
         is_filled = self._upkeep.is_filled and not self._archive.has_unknown_effect
-        with suppress(_Discarded):
-            return await self._find(query, patient, is_filled)
-        return await self._find(query, patient, is_filled)
+        (total, results), is_current = await self._ask(partial(self._find, query), patient)
+        return {"total": total, "results": results, "complete": is_filled and is_current}
+
+    async def find_entities(self, prefix: str, query: str, wanted: int) -> tuple[list[str], bool]:
+        """As `entity_index.find`, and whether the index had all that the archive has."""
+        return await self._ask(lambda opened: self._use(opened.find_entities, prefix, query, wanted))
 
     async def run(self) -> None:
         """Does in the background what the next search would have to wait for."""
@@ -109,16 +112,23 @@ class Search:
     def _protected_names(self) -> Sequence[str]:
         return self._current.settings.supervisor.protected_names
 
-    async def _find(self, query: Query, patient: bool, is_filled: bool) -> dict[str, Any]:
+    async def _ask(self, question: Callable[[Index], Awaitable[T]], patient: bool = False) -> tuple[T, bool]:
+        with suppress(_Discarded):
+            return await self._ask_once(question, patient)
+        return await self._ask_once(question, patient)
+
+    async def _ask_once(self, question: Callable[[Index], Awaitable[T]], patient: bool) -> tuple[T, bool]:
         seconds = None if patient else CATCHING_UP_SECONDS if self._is_built else BUILDING_SECONDS
         caught_up = await self._catch_up(seconds)
         async with self._turn:
             opened = await self._opened()
-            total, matches = await self._use(opened.find, query)
-            entries = await self._archive.peek(partial(source.look_up, {match.n: match.stamp for match in matches}))
-            results = await in_thread(_results, matches, entries, self._protected_names, on=self._thread)
-        total -= len(matches) - len(results)
-        return {"total": total, "results": results, "complete": is_filled and caught_up is opened}
+            return await question(opened), caught_up is opened
+
+    async def _find(self, query: Query, opened: Index) -> tuple[int, list[dict[str, Any]]]:
+        total, matches = await self._use(opened.find, query)
+        entries = await self._archive.peek(partial(source.look_up, {match.n: match.stamp for match in matches}))
+        results = await in_thread(_results, matches, entries, self._protected_names, on=self._thread)
+        return total - (len(matches) - len(results)), results
 
     async def _catch_up(self, seconds: float | None) -> Index | None:
         """The index, if it has taken in all that the archive had at the call. It begins with the newest entries."""

@@ -21,6 +21,7 @@ from cortex_supervisor.layout import Layout
 from cortex_supervisor.logs import Logbook
 from cortex_supervisor.ownership.address import Address
 from cortex_supervisor.ownership.ownership import Ownership
+from cortex_supervisor.search.entities import Entities
 from cortex_supervisor.search.search import Search
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.supervise.lifecycle import Lifecycle
@@ -55,6 +56,7 @@ class Supervisor:
         parts, restart = (self.archive, self.journal), self.lifecycle.restart_around
         self.restorer = Restorer(layout, current, *parts, self.view, restart, incidents)
         self.search = Search(layout, folder, current, self.archive, self.upkeep)
+        self.entities = Entities(current, self.archive, self.upkeep, self.search)
         self.purge = Purge(
             layout, *parts, self.upkeep, self.restorer, self.backups, self.view, restart, self.search.discard, incidents
         )
