@@ -35,6 +35,7 @@ def test_every_command_runs(make_daemon):
         "status": [],
         "healthcheck": [],
         "ensure": [],
+        "mcp": [],
         "exec": ["--", "true"],
         "doctor": [],
         "config": [],
@@ -62,7 +63,9 @@ def test_every_command_runs(make_daemon):
     for name, arguments in commands.items():
         config = [] if name == "service uninstall" else ["--config", daemon.config]
         command = [COMMAND, *name.split(), *config, *arguments]
-        done = subprocess.run(command, env=daemon.env, cwd=daemon.home, capture_output=True, text=True, timeout=90)
+        done = subprocess.run(
+            command, env=daemon.env, cwd=daemon.home, input="", capture_output=True, text=True, timeout=90
+        )
         assert done.returncode == 0, (name, done.stdout, done.stderr)
     assert "Usage:" in subprocess.check_output([COMMAND, "--help"], text=True)
     assert "Usage:" in subprocess.check_output([COMMAND, "demo", "--help"], text=True)

@@ -93,6 +93,13 @@ class Records:
     def present(self) -> Iterator[Stored]:
         return map(Stored._make, self._connection.execute(f"SELECT {ENTRY} FROM entries AS e WHERE live ORDER BY n"))
 
+    def triples_under(self, prefix: str, *, with_deleted: bool = False) -> Iterator[tuple[str, float, int]]:
+        """Those whose subjects begin so: the three parts as a JSON list, the date, and the number of the row."""
+        sql = f"""SELECT '[' || subject || ',' || predicate || ',' || content || ']', created_at, n FROM entries
+            WHERE store = 'triples' AND {"content NOT NULL" if with_deleted else "live"}
+            AND subject >= ?1 AND subject < ?1 || x'ff'"""
+        return self._connection.execute(sql, [as_json(prefix)[:-1]])
+
     def is_taken(self, entry_id: str, by_other_than: Stored | None = None) -> bool:
         """Whether this id, as its latest or an earlier one, names a live memory or proof, or one unlike this."""
         sql = """SELECT live, key_of(store, id, subject, content) FROM entries WHERE store IN ('memories', 'proofs')

@@ -18,6 +18,7 @@ COMMANDS = {
     "setup": "setup:setup",
     "ensure": "ensure:ensure",
     "exec": "ensure:execute",
+    "mcp": "mcp:mcp",
     "status": "status:status",
     "logs": "logs:logs",
     "healthcheck": "healthcheck:healthcheck",

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from cortex_supervisor.cli.archive import Owner, failing_to, in_words
-from cortex_supervisor.cli.common import FILE, config_option, examples, json_option, perform
+from cortex_supervisor.cli.common import FILE, config_option, examples, graph_option, json_option, perform
 from cortex_supervisor.cli.terminal import Progress, report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
@@ -75,16 +75,23 @@ def accept_loss(config: Path | None, as_json: bool) -> None:
     report(outcome, accepted if outcome["accepted"] else "No data is known to be missing.", as_json=as_json)
 
 
-@click.command(epilog=examples("export", "export cortex.jsonl", "export cortex.jsonl.gz"))
+@click.command(epilog=examples("export", "export cortex.jsonl", "export cortex.jsonl.gz", "export --mcp memory.jsonl"))
 @config_option
 @click.argument("file", type=FILE, required=False)
+@click.option("--mcp", is_flag=True, help="Write one graph of MCP entities, as the reference server's memory.jsonl.")
+@graph_option
 @click.option("--json", "as_json", is_flag=True, help="With FILE, print the counts as JSON.")
-def export(config: Path | None, file: Path | None, as_json: bool) -> None:
+def export(config: Path | None, file: Path | None, mcp: bool, graph: str | None, as_json: bool) -> None:
     """Write the present contents as JSON Lines.
 
     To FILE, with gzip if its name ends in .gz, or else to standard output. Values under protected names are included.
     Works with or without a daemon.
     """
+    if mcp:
+        _export_graph(Owner(config), None if file == Path("-") else file, graph, as_json)
+        return
+    if graph is not None:
+        raise click.UsageError("--graph goes with --mcp")
     from cortex_supervisor.backup.exports import LINE_START, line_of
     from cortex_supervisor.backup.records import reading
 
@@ -109,6 +116,33 @@ def export(config: Path | None, file: Path | None, as_json: bool) -> None:
     if destination:
         document = {"file": str(destination), **counts, "leftOut": left_out}
         report(document, f"Exported {in_words(counts)} to {file}.", as_json=as_json)
+
+
+def _export_graph(owner: Owner, file: Path | None, name: str | None, as_json: bool) -> None:
+    from cortex_supervisor.backup.records import reading
+    from cortex_supervisor.mcp import memory_file
+    from cortex_supervisor.mcp.graph import Names
+
+    with failing_to("export"):
+        destination = file and _destination(file, owner.layout, memory_file.LINE_START)
+        owner.catch_up()
+        with reading(owner.layout.archive) as records, Progress("Exporting"):
+            graph = memory_file.read_graph(records, names := Names(name))
+            # It may be the reference server's own file, and the only copy.
+            if destination and destination.exists() and memory_file.has_more(destination, names, records):
+                raise SupervisorError(
+                    f"cannot write {file}: it holds memory that this graph has no record of, which would be lost. "
+                    "Import it first, or give another name."
+                )
+        with _output(destination, owner.layout) as out:
+            out.write("\n".join(memory_file.lines_of(graph)).encode())
+    entities, relations = len(graph.types), len(graph.relations)
+    if not (entities or relations):
+        say("Warning: this graph is empty. If you meant another, name it with --graph.", err=True)
+    if destination:
+        held = f"{entities:,} {'entity' if entities == 1 else 'entities'} and {counted(relations, 'relation')}"
+        document = {"file": str(destination), "entities": entities, "relations": relations}
+        report(document, f"Exported {held} to {file}.", as_json=as_json)
 
 
 def _destination(file: Path, layout: Layout, start: bytes) -> Path:

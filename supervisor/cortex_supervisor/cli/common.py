@@ -1,11 +1,13 @@
 """What commands share: options, help text, and cleaning up when told to end."""
 
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -34,6 +36,11 @@ class _Text(click.types.StringParamType):
             self.fail("expected UTF-8 text", param, ctx)
 
 
+class _Name(_Text):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(value, param, ctx) or self.fail("the name is empty", param, ctx)
+
+
 SECONDS = _Seconds()
 TEXT = _Text()
 # Whoever opens the file says what is wrong with it, and with the right exit code: click's own check would exit 2.
@@ -43,6 +50,21 @@ config_option = click.option(
     "--config", type=FILE, metavar="FILE", help="The settings file. Default: ~/.mayros/cortex-supervisor.json5."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+graph_option = click.option(
+    "--graph", type=_Name(), metavar="NAME", help="Which graph of MCP entities. Each is apart. Default: default."
+)
+
+
+def parse_url(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
+    if url is None:
+        return None
+    with suppress(ValueError):
+        parts = urlsplit(url := url.strip())
+        if "@" in parts.netloc:
+            raise click.BadParameter("a user or password in the URL is not supported")
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and re.fullmatch("[!-~]+", url):
+            return url
+    raise click.BadParameter("expected a URL such as http://HOST:PORT, in ASCII and with no spaces")
 
 
 def perform(

@@ -1,17 +1,14 @@
 """`healthcheck`: the verdict as an exit code, for Docker and for scripts."""
 
-import re
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
-from urllib.parse import urlsplit
 
 import click
 
 from cortex_supervisor import client
-from cortex_supervisor.cli.common import SECONDS, config_option, examples, json_option
+from cortex_supervisor.cli.common import SECONDS, config_option, examples, json_option, parse_url
 from cortex_supervisor.cli.terminal import printable, report
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 
@@ -34,18 +31,6 @@ def _parse_set(_context: click.Context, _option: click.Parameter, values: tuple[
     return expected
 
 
-def _parse_url(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
-    if url is None:
-        return None
-    with suppress(ValueError):
-        parts = urlsplit(url := url.strip())
-        if "@" in parts.netloc:
-            raise click.BadParameter("a user or password in the URL is not supported")
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and re.fullmatch("[!-~]+", url):
-            return url
-    raise click.BadParameter("expected a URL such as http://127.0.0.1:19090/health, in ASCII and with no spaces")
-
-
 @click.command(
     epilog=examples(
         "healthcheck",
@@ -64,7 +49,7 @@ def _parse_url(_context: click.Context, _option: click.Parameter, url: str | Non
     help="The verdicts that pass, of healthy, degraded and unhealthy. Default: healthy,degraded.",
 )
 @click.option("--wait", type=SECONDS, default=0, help="Keep asking for this long, until the check passes.")
-@click.option("--url", callback=_parse_url, metavar="URL", help="Ask any service that reports a JSON status.")
+@click.option("--url", callback=parse_url, metavar="URL", help="Ask any service that reports a JSON status.")
 @json_option
 def healthcheck(config: Path | None, expected: set[str], wait: float, url: str | None, as_json: bool) -> None:
     """Exit 0 if the verdict is an expected one, else 1.

@@ -15,7 +15,16 @@ import click
 
 from cortex_supervisor.cli import archive
 from cortex_supervisor.cli.archive import TIME, Owner, dry_run_option, exact_time, failing_to, in_words, yes_option
-from cortex_supervisor.cli.common import FILE, PROGRAM, TEXT, config_option, examples, json_option, perform
+from cortex_supervisor.cli.common import (
+    FILE,
+    PROGRAM,
+    TEXT,
+    config_option,
+    examples,
+    graph_option,
+    json_option,
+    perform,
+)
 from cortex_supervisor.cli.terminal import Progress, print_json, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.words import counted
@@ -98,21 +107,30 @@ def restore(
             perform(config, "POST archive/accept-loss")
 
 
-@click.command("import", epilog=examples("import cortex.jsonl", "import listing.json.gz --dry-run", "import - --yes"))
+@click.command(
+    "import",
+    epilog=examples(
+        "import cortex.jsonl", "import listing.json.gz --dry-run", "import - --yes", "import memory.jsonl --graph work"
+    ),
+)
 @config_option
 @click.argument("file", type=FILE)
+@graph_option
 @dry_run_option
 @yes_option
 @json_option
-def import_file(config: Path | None, file: Path, **how: bool) -> None:
-    """Add the contents of an export, or of a listing by Cortex.
+def import_file(config: Path | None, file: Path, graph: str | None, **how: bool) -> None:
+    """Add the contents of an export, a listing or a memory.jsonl.
 
-    FILE may be in gzip, and - is standard input. It deletes nothing, and skips what is already stored. If any line
-    is bad, nothing is stored. Works with or without a daemon.
+    A listing is one of Cortex's, and memory.jsonl is the file of MCP's reference memory server. FILE may be in gzip,
+    and - is standard input. It deletes nothing, and skips what is already stored. If any line is bad, nothing is
+    stored. Works with or without a daemon.
     """
     if file == _STDIN and not (how["yes"] or how["dry_run"]):
         raise click.UsageError("standard input cannot also answer the question, so add --yes or --dry-run")
     from cortex_supervisor.backup import differences, exports, json_items, plan
+    from cortex_supervisor.mcp import memory_file
+    from cortex_supervisor.mcp.graph import Names
 
     name = "standard input" if file == _STDIN else file
 
@@ -124,7 +142,11 @@ def import_file(config: Path | None, file: Path, **how: bool) -> None:
                 items = json_items.read_items(binary)
                 if not (first := list(islice(items, 1))):  # As a failed export leaves it.
                     say(f"Warning: {name} is empty.", err=True)
-                with Progress("Reading") as progress, exports.gathered(progress.through(chain(first, items))) as wanted:
+                items = chain(first, items)
+                if graph is not None or any(map(memory_file.is_its_line, first)):
+                    yield partial(memory_file.adding, items, Names(graph))
+                    return
+                with Progress("Reading") as progress, exports.gathered(progress.through(items)) as wanted:
                     yield partial(plan.adding, wanted)
         except json_items.BadInput as error:
             raise SupervisorError(f"cannot import {name}: {error}. Nothing was stored.") from None

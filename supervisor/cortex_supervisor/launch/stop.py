@@ -42,6 +42,8 @@ def stop(config: str | os.PathLike[str] | None = None) -> Stopped:
         _wait_for_exit(unreachable.pid)
         return _outcome(layout, unreachable.pid, last_seen=0)
     if daemon is None:
+        with suppress(OSError):
+            layout.contact.unlink()  # A killed daemon leaves it, and `mcp` would take that as a reason to start one.
         return {"stopped": False, "pid": None}
     pid = daemon.status["pid"]
     if not daemon.status["stopping"]:
