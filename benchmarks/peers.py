@@ -17,7 +17,11 @@ _CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") /
 CACHE = _CACHE_HOME / "bench"
 _CORTEX = Path(os.environ.get("CORTEX_CACHE") or _CACHE_HOME / "cortex") / "0.9.1" / "bin" / "aingle-cortex"
 _SUPERVISORD = "supervisor~=4.3"
-_PM2 = "pm2@7"
+_NPM = {
+    "pm2": ("pm2@7", "pm2"),
+    "server-memory": ("@modelcontextprotocol/server-memory@2026.8.31", "mcp-server-memory"),
+}
+"""The package, and its program."""
 
 
 @cache
@@ -28,15 +32,15 @@ def find(name: str) -> Path:
         return _CORTEX
     if name in ("supervisord", "supervisorctl"):
         return _from_pypi(name)
-    if name == "pm2":
-        return _from_npm()
+    if name in _NPM:
+        return _from_npm(name)
     found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
     return Path(found) if found else _from_debian(name)
 
 
 def version(name: str) -> str:
     """Installs the program if need be."""
-    if name == "pm2":  # Asking pm2 would start its daemon.
+    if name in _NPM:  # Asking one would start it.
         return str(json.loads((find(name).resolve().parents[1] / "package.json").read_text())["version"])
     flag = "--version" if name == "cortex" else "-v"
     said = subprocess.run([find(name), flag], capture_output=True, text=True, timeout=60)
@@ -79,12 +83,12 @@ def _from_pypi(name: str) -> Path:
     return home / "bin" / name
 
 
-def _from_npm() -> Path:
-    home = CACHE / "pm2"
-    program = home / "node_modules" / ".bin" / "pm2"
+def _from_npm(name: str) -> Path:
+    home, (package, command) = CACHE / name, _NPM[name]
+    program = home / "node_modules" / ".bin" / command
     if not program.exists():
         quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
-        _run(["npm", "install", "--prefix", home, *quiet, _PM2])
+        _run(["npm", "install", "--prefix", home, *quiet, package])
     return program
 
 
