@@ -37,8 +37,10 @@ class Reply(NamedTuple):
 class Client:
     """Moves to a fresh source address before Cortex's allowance for the last one runs out. It never resends."""
 
-    def __init__(self, port: int, timeout: float = 60, name: str = "benchmark") -> None:
+    def __init__(self, port: int, timeout: float = 60, name: str = "benchmark", key: str = "") -> None:
         self._headers = {"Content-Type": "application/json", "X-Cortex-Client": name}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
         self._port = port
         self._timeout = timeout
         self._connection: http.client.HTTPConnection | None = None

@@ -32,7 +32,7 @@ def _cpu_seconds(pid: int) -> float:
     return times.user + times.system
 
 
-def _fill(home: Path, prose: Prose, triples: int, remembered: list[dict[str, Any]]) -> None:
+def fill(home: Path, prose: Prose, triples: int, remembered: list[dict[str, Any]]) -> None:
     """Leaves an archive and no index, as an upgrade finds them."""
     memories.seed(home / "data", remembered)
     with started(home, "cortex", script=_WITHOUT_SEARCH) as ours, Client(ours.port) as client:
@@ -50,7 +50,7 @@ def _search(_: str, quick: bool) -> Figures:
     prose, scale = Prose(seed=1), 100 if quick else 1
     remembered = [prose.memory() for _ in range(50_000 // scale)]
     with scratch() as home:
-        _fill(home, prose, 300_000 // scale, remembered)
+        fill(home, prose, 300_000 // scale, remembered)
         with started(home, "cortex") as ours, Client(ours.port) as client:
 
             def is_built() -> bool:

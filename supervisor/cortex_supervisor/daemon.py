@@ -143,6 +143,7 @@ class Daemon:
         proxy = Proxy(current, report, traffic)
         admin = Admin(report, traffic, control, self._token)
         self._monitor = admin.monitor
+        self._memory_view = admin.memory
         remote_routes = partial(remote.own_routes, lambda: report.verdict().status, supervisor)
         idempotency = Idempotency(supervisor.journal, supervisor.view.watch, proxy)
         self._server = Server(current, proxy, idempotency, admin.answer, remote_routes, traffic)
@@ -162,6 +163,7 @@ class Daemon:
             tasks.create_task(self._contact.keep(self._supervisor.folder.displacement))
             tasks.create_task(self._checks.run())
             tasks.create_task(self._supervisor.restorer.run())
+            tasks.create_task(self._memory_view.run())
             tasks.create_task(self._supervisor.purge.run())
             tasks.create_task(self._supervisor.backups.run())
             tasks.create_task(self._supervisor.witness.run())

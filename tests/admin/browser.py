@@ -31,6 +31,20 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-port=0",
 )
+_KEYS = {"Tab": (9, ""), "Enter": (13, "\r"), "Escape": (27, ""), "/": (191, "/")}
+_FOCUSED = "document.activeElement.innerText"
+# Only a control that a pointer can really hit counts.
+_PLACE_OF = """(label, within, having) => {
+    const control = [...document.querySelectorAll(within)]
+        .filter((part) => part.innerText.includes(having))
+        .flatMap((part) => [...part.querySelectorAll("a, button, summary")])
+        .find((each) => each.innerText.startsWith(label));
+    if (!control || control.closest("[aria-busy]")) return null;
+    control.scrollIntoView({ block: "center", inline: "center" });
+    const { x, y, width, height } = control.getClientRects()[0] ?? {};
+    const place = [x + width / 2, y + height / 2];
+    return width && control.contains(document.elementFromPoint(...place)) ? place : null;
+}"""
 
 
 class Page:
@@ -77,15 +91,43 @@ class Page:
 
     async def wait_for(self, expression, timeout=40):
         deadline = time.monotonic() + timeout
-        while not await self.evaluate(expression):
+        while not (value := await self.evaluate(expression)):
             assert time.monotonic() < deadline, f"waited for {expression} in:\n{await self.text('body')}"
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.05)
+        return value
 
     async def text(self, selector):
         return await self.evaluate(_text_of(selector))
 
     async def shows(self, selector, text):
         await self.wait_for(f"{_text_of(selector)}?.includes({json.dumps(text)})")
+
+    async def go(self, url):
+        await self.call("Page.navigate", url=url)
+
+    async def click(self, label, within="body", having=""):
+        """With the mouse, on the first link or button that begins so. `having` is text in the element `within`."""
+        x, y = await self.wait_for(f"({_PLACE_OF})(...{json.dumps([label, within, having])})")
+        for kind in ("mousePressed", "mouseReleased"):
+            await self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    async def press(self, key):
+        code, text = _KEYS[key]
+        for kind in ("keyDown", "keyUp"):
+            await self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
+    async def type(self, text):
+        await self.call("Input.insertText", text=text)
+
+    async def tab_to(self, label, most=40):
+        for _ in range(most):
+            await self.press("Tab")
+            if await self.evaluate(f"document.activeElement.matches('a, button') && {_FOCUSED}") == label:
+                return
+        raise AssertionError(f"Tab does not reach {label}")
+
+    async def focused(self):
+        return await self.evaluate(_FOCUSED)
 
     async def emulate(self, width, scheme, scale=1):
         size = {"width": width, "height": 800, "deviceScaleFactor": scale, "mobile": False}

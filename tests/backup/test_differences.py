@@ -4,7 +4,17 @@ import itertools
 
 import pytest
 
-from cortex_supervisor.backup.differences import RESTORE, Cut, Life, Logged, going_back, undoer_of, undoing
+from cortex_supervisor.backup.differences import (
+    FOR_EVER,
+    RESTORE,
+    Cut,
+    Life,
+    Logged,
+    going_back,
+    undoer_of,
+    undoing,
+    was_live,
+)
 from cortex_supervisor.backup.stored import Stored
 
 UNDOER = undoer_of("bad")
@@ -40,9 +50,9 @@ class History:
                 self.delete(client, self.live[place])
         return self
 
-    def restore(self, since, client=None):
+    def restore(self, since, client=None, until=FOR_EVER):
         lives, cut = [life for life in self.lives.values() if life.changes[-1].number > since], Cut(since + 1)
-        found = undoing(lives, cut, client) if client else going_back(lives, cut)
+        found = undoing(lives, cut, client, until) if client else going_back(lives, cut)
         name = undoer_of(client) if client else RESTORE
         for entry in found.delete:
             self.delete(name, entry)
@@ -119,4 +129,31 @@ def test_what_other_clients_did_stands(store, before, moves, left):
     history = History(store).play([("old", None)] * before)
     since = history.now
     history.play(moves).restore(since, "bad")
+    assert len(history.live) == left
+
+
+@both_kinds
+def test_a_clients_changes_can_be_undone_one_run_at_a_time_from_the_last(store):
+    for history, since, held in histories(store, ["bad"]):
+        ends = range(since, history.now + 1)
+        sizes = [sum(was_live(life, Cut(end + 1)) for life in history.lives.values()) for end in ends]
+        for last in reversed(ends[1:]):
+            history.restore(last - 1, "bad", until=last)
+            assert len(history.live) == sizes[last - 1 - since], history.lives
+        assert len(history.live) == held
+
+
+@pytest.mark.parametrize(
+    ("before", "run", "later", "left"),
+    [
+        (0, [("bad", None)], [("bad", None)], 0),
+        (0, [("bad", None)], [("bad", 0), ("bad", None)], 1),
+        (1, [("bad", 0)], [("bad", None), ("bad", 0)], 0),
+        (0, [("bad", None), ("bad", 0)], [("bad", None)], 1),
+    ],
+)
+def test_what_the_client_changed_after_a_run_stands(before, run, later, left):
+    history = History("triples").play([("old", None)] * before)
+    since, until = history.now, history.play(run).now
+    history.play(later).restore(since, "bad", until)
     assert len(history.live) == left

@@ -33,6 +33,7 @@ def test_every_command_runs(make_daemon):
     commands = {
         "setup mayros": ["--yes"],
         "status": [],
+        "dashboard": ["--print"],
         "healthcheck": [],
         "ensure": [],
         "mcp": [],

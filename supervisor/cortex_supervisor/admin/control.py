@@ -61,10 +61,10 @@ class Control:
 
 
 async def _answer(handler: Callable[[Arguments], Awaitable[Result]], status: int, request: Request) -> Answer:
-    return Answer.of(status, await handler(_arguments(request)))
+    return Answer.of(status, await handler(arguments_of(request)))
 
 
-def _arguments(request: Request) -> Arguments:
+def arguments_of(request: Request) -> Arguments:
     if request.method != "POST":
         return dict(parse_qsl(request.target.partition("?")[2]))
     try:

@@ -11,3 +11,4 @@ def preload() -> None:
     for module in _IMPORTED_ON_USE:
         importlib.import_module(module)
     dashboard.page()
+    dashboard.memory_page()

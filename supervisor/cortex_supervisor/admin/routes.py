@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 from cortex_supervisor.admin import dashboard
 from cortex_supervisor.admin.control import Control
 from cortex_supervisor.admin.events import Events, describe
+from cortex_supervisor.admin.memory.routes import MemoryView
 from cortex_supervisor.admin.monitor import Monitor
 from cortex_supervisor.admin.operations import BadRequest
 from cortex_supervisor.admin.traffic_history import DAY
@@ -30,6 +31,7 @@ _EVENTS = ("GET", "/_supervisor/events")
 class Admin:
     def __init__(self, report: Report, traffic: Traffic, control: Control, token: str) -> None:
         self.monitor = Monitor(report, traffic)
+        self.memory = MemoryView(report, partial(describe, report, traffic))
         self._report = report
         self._traffic = traffic
         self._events = Events(report.supervisor.view, partial(describe, report, traffic))
@@ -44,8 +46,9 @@ class Admin:
             searching.ENTITIES: partial(searching.answer, report.supervisor),
             ("GET", "/_supervisor/"): _dashboard,
             ("GET", "/_supervisor"): _to_dashboard,
+            **self.memory.routes(),
         }
-        self._guarded = control.routes()
+        self._guarded = control.routes() | {("POST", "/_supervisor/memory/key"): self.memory.give_key}
 
     async def answer(self, transport: asyncio.Transport, request: Request) -> Answer | None:
         key = ("GET" if request.method == "HEAD" else request.method, request.path)

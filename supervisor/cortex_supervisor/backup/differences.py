@@ -11,6 +11,8 @@ from typing import NamedTuple
 from cortex_supervisor.backup.stored import Stored
 
 RESTORE, IMPORT = "restore", "import"
+FOR_EVER = 2**62
+"""Later than any change."""
 _LONGEST_NAME = 100
 
 
@@ -73,10 +75,13 @@ def going_back(lives: Sequence[Life], cut: Cut) -> Difference:
     )
 
 
-def undoing(lives: Sequence[Life], cut: Cut, client: str) -> Difference:
-    """As `going_back`, but whatever another client has stored too, or has changed since, stands."""
+def undoing(lives: Sequence[Life], cut: Cut, client: str, until: int = FOR_EVER) -> Difference:
+    """As `going_back`, but whatever another client has stored too, or has changed since, stands.
+
+    So does what the client itself did after the change `until`.
+    """
     restores = {RESTORE, undoer_of(client)} - {client}
-    undone = [(life, _without(life.changes, cut, client, restores)) for life in lives]
+    undone = [(life, _without(life.changes, cut, until, client, restores)) for life in lives]
     extra = [life.entry for life, wanted in undone if life.is_live and not wanted]
     missing = [life for life, wanted in undone if wanted and not life.is_live]
     # An import adds only what is missing, so a twin that it has added since a delete is the deleted one.
@@ -93,14 +98,20 @@ def undoing(lives: Sequence[Life], cut: Cut, client: str) -> Difference:
     return between(extra, [life.entry for life in missing])
 
 
-def _without(changes: Sequence[Logged], cut: Cut, client: str, restores: set[str]) -> bool:
+def _without(changes: Sequence[Logged], cut: Cut, until: int, client: str, restores: set[str]) -> bool:
     """Whether it was live before the client's last unbroken run of changes. Earlier restores do not break a run,
     and a repeat, which changed nothing, does not begin one.
     """
-    first = len(changes)
+    first, undone = len(changes), 0
     for place, change in reversed(list(enumerate(changes))):
         if not cut.is_before(change) or change.client not in (client, *restores):
             break
-        if change.client == client and change.stores != (place > 0 and changes[place - 1].stores):
+        if change.stores == (place > 0 and changes[place - 1].stores):
+            continue
+        if change.client != client:
+            undone += 1
+        elif change.number <= until:
             first = place
+        elif (undone := undone - 1) < 0:  # It is later than those to be undone, and no restore has taken it back.
+            break
     return first > 0 and bool(changes[first - 1].stores)

@@ -4,13 +4,14 @@ import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from heapq import merge
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from cortex_supervisor.backup.differences import Difference, Life, between
+from cortex_supervisor.backup.differences import FOR_EVER, Cut, Difference, Life, between, undoing
 from cortex_supervisor.backup.records import Keyed, Records
 from cortex_supervisor.backup.stored import Stored
 from cortex_supervisor.cortex.routes import API, Store
@@ -40,7 +41,7 @@ class Heading(NamedTuple):
     """It follows that of the last plan or purge, so one that was made before another ran is known to be stale."""
     client: str
     total: int
-    as_of: int = 2**62
+    as_of: int = FOR_EVER
     """The last change that the plan knows of."""
 
 
@@ -81,9 +82,18 @@ class Summary:
     def total(self) -> int:
         return sum(self.add.counts.values()) + sum(self.delete.counts.values())
 
+    def document(self) -> dict[str, object]:
+        limits = {"notRestorable": self.not_restorable, "irreversible": self.irreversible}
+        return {"add": self.add.counts, "delete": self.delete.counts, "protected": self.protected, **limits}
+
 
 def by_key(lives: Iterable[tuple[str, Life]], decide: Callable[[list[Life]], Difference]) -> Iterator[Difference]:
     return (decide([life for _, life in group]) for _, group in groupby(lives, itemgetter(0)))
+
+
+def without(client: str, cut: Cut, archive: Records, until: int = FOR_EVER) -> Iterator[Difference]:
+    """Undoes what one client did from the cut to the change `until`."""
+    return by_key(archive.changed_by(client, cut, until), partial(undoing, cut=cut, client=client, until=until))
 
 
 def towards(wanted: Keyed, archive: Records) -> Iterator[Difference]:
@@ -149,6 +159,13 @@ def read_steps(path: Path, done: int, most_requests: int) -> list[Step]:
     if not steps:
         raise sqlite3.DatabaseError("it is cut short")
     return steps
+
+
+def read_outline(path: Path, done: int, most: int) -> list[tuple[str, str, str]]:
+    """The method, target and id of the next steps."""
+    with closing(_open(path)) as plan:
+        sql = "SELECT method, target, id FROM steps WHERE done > ? ORDER BY done LIMIT ?"
+        return plan.execute(sql, [done, most]).fetchall()
 
 
 def _open(path: Path) -> sqlite3.Connection:

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cortex_supervisor import sqlite
 from cortex_supervisor.archive.file import count_live, read_facts
-from cortex_supervisor.backup.differences import Cut, Life, Logged, was_live
+from cortex_supervisor.backup.differences import IMPORT, RESTORE, Cut, Life, Logged, undoer_of, was_live
 from cortex_supervisor.backup.stored import Stored, key_of
 from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import Store
@@ -117,6 +117,17 @@ class Records:
     def changed_since(self, cut: Cut) -> Iterator[tuple[str, Life]]:
         return self._lives("n IN (SELECT entry FROM changes WHERE number >= :number)", cut)
 
+    def changed_by(self, client: str, cut: Cut, until: int) -> Iterator[tuple[str, Life]]:
+        """With the memories and proofs that an import or a restore has added since, as those may be their twins."""
+        since = "SELECT entry FROM changes WHERE number >= :number AND"
+        its_own = f"{since} number <= :until AND client = :client"
+        twins = f"{since} client IN ('{IMPORT}', '{RESTORE}', :undoer)"
+        condition = f"n IN ({its_own} UNION SELECT n FROM entries WHERE store != 'triples' AND n IN ({twins}))"
+        return self._lives(condition, cut, client=client, undoer=undoer_of(client), until=until)
+
+    def select(self, sql: str, **arguments: object) -> list[Any]:
+        return self._connection.execute(sql, arguments).fetchall()
+
     def clients_since(self, cut: Cut) -> list[str]:
         sql = "SELECT DISTINCT client FROM changes WHERE number >= ? AND client NOT NULL ORDER BY client"
         return [name for (name,) in self._connection.execute(sql, [cut.number])]
@@ -148,8 +159,8 @@ class Records:
         self._connection.execute("COMMIT")
         self._connection.execute("VACUUM INTO ?", [str(path)])
 
-    def _lives(self, condition: str, cut: Cut) -> Iterator[tuple[str, Life]]:
+    def _lives(self, condition: str, cut: Cut, **arguments: object) -> Iterator[tuple[str, Life]]:
         changes = "SELECT json_group_array(json_array(number, stores, at, client)) FROM changes WHERE entry = n"
         sql = f"SELECT {_KEY}, ({changes}), {ENTRY} FROM entries AS e WHERE content NOT NULL AND {condition}"
-        for key, logged, *parts in self._connection.execute(f"{sql} ORDER BY key, n", cut._asdict()):
+        for key, logged, *parts in self._connection.execute(f"{sql} ORDER BY key, n", cut._asdict() | arguments):
             yield key, Life(Stored(*parts), sorted(map(Logged._make, json.loads(logged))))

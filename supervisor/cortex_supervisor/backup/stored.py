@@ -76,6 +76,14 @@ class Stored(NamedTuple):
     def is_protected(self, names: Collection[str]) -> bool:
         return names_any(Request("", "", body=f"{self.subject}{self.predicate}{self.content}".encode()), names)
 
+    def document(self, protected: Collection[str]) -> dict[str, Any]:
+        """For showing. Of a protected entry it has only the names."""
+        fields = self.fields() or {}
+        if self.is_protected(protected):
+            names = ("subject", "predicate", "entry_type", "proof_type")
+            fields = {name: fields[name] for name in names if name in fields} | {"protected": True}
+        return {"kind": self.kind, "id": self.id, **fields}
+
 
 def key_of(store: str, entry_id: str, subject: str, content: str) -> str:
     """Equal for entries that say the same. A memory or proof that is put back has another id and time."""

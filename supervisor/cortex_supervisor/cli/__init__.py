@@ -20,6 +20,7 @@ COMMANDS = {
     "exec": "ensure:execute",
     "mcp": "mcp:mcp",
     "status": "status:status",
+    "dashboard": "dashboard:dashboard",
     "logs": "logs:logs",
     "healthcheck": "healthcheck:healthcheck",
     "restart": "control:restart",

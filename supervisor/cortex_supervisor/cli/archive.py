@@ -135,16 +135,8 @@ def in_words(counts: Mapping[str, int]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) or "nothing"
 
 
-def entry_document(entry: "Stored", protected: Collection[str]) -> dict[str, Any]:
-    fields = entry.fields() or {}
-    if entry.is_protected(protected):
-        names = ("subject", "predicate", "entry_type", "proof_type")
-        fields = {name: fields[name] for name in names if name in fields} | {"protected": True}
-    return {"kind": entry.kind, "id": entry.id, **fields}
-
-
 def entry_line(entry: "Stored", protected: Collection[str]) -> str:
-    fields = entry_document(entry, protected)
+    fields = entry.document(protected)
     names = [fields[name] for name in ("subject", "predicate", "entry_type", "proof_type") if name in fields]
     values = [fields[name] for name in ("object", "data", "proof_data", "label") if name in fields]
     shown = ["(protected)"] if "protected" in fields else list(map(_as_text, values))

@@ -90,7 +90,7 @@ def history(
 
 
 def _as_json(event: "Event", protected: Collection[str]) -> str:
-    entry = archive.entry_document(event.entry, protected)
+    entry = event.entry.document(protected)
     return (
         json.dumps({"change": event.change, "at": event.at, "action": event.action, "client": event.client, **entry})
         + "\n"

@@ -87,7 +87,7 @@ def restore(
         if client is None:
             return plan.by_key(records.changed_since(cut), partial(differences.going_back, cut=cut))
         _check_client(records, cut, client)
-        return plan.by_key(records.changed_since(cut), partial(differences.undoing, cut=cut, client=client))
+        return plan.without(client, cut, records)
 
     @contextmanager
     def source(folder: Path) -> Iterator["Compare"]:
@@ -221,7 +221,7 @@ def _change(
                 differences = progress.through(compare(records))
                 summary = plan.write(file, number, client, differences, records, owner.protected)
                 first = records.last_change + 1
-        document = _document(summary) | {"dryRun": dry_run, "client": client}
+        document = summary.document() | {"dryRun": dry_run, "client": client}
         if not as_json or not (yes or dry_run):
             say("\n".join(_intent(summary, owner)), err=as_json)
         outcome: dict[str, Any] = {
@@ -254,12 +254,6 @@ def _change(
         say(left, err=as_json)
     if summary.not_restorable and not dry_run:
         raise SupervisorError(f"{counted(summary.not_restorable, 'item')} could not be put back.")
-
-
-def _document(summary: "Summary") -> dict[str, object]:
-    counts = {"add": summary.add.counts, "delete": summary.delete.counts}
-    limits = {"notRestorable": summary.not_restorable, "irreversible": summary.irreversible}
-    return {**counts, "protected": summary.protected, **limits}
 
 
 def _intent(summary: "Summary", owner: Owner) -> Iterator[str]:

@@ -26,9 +26,9 @@ _FIRST_BATCH = f"""WITH RECURSIVE batch (n, taken, bytes) AS (
     ) SELECT n FROM batch WHERE taken"""
 
 # Cortex keeps a trace as triples whose subject and predicate both begin with `NAMESPACE:event:`.
-_IS_TRACE = """store = 'triples' AND instr(predicate, ':event:')
+IS_TRACE = """store = 'triples' AND instr(predicate, ':event:')
     AND instr(subject, substr(predicate, 1, instr(predicate, ':event:') + 6)) = 1"""
-_IS_SEARCHED = f"live AND store != 'proofs' AND NOT ({_IS_TRACE})"
+_IS_SEARCHED = f"live AND store != 'proofs' AND NOT ({IS_TRACE})"
 _STORED_BY = "SELECT client FROM changes WHERE entry = n AND stores AND NOT repeats ORDER BY number DESC"
 
 Stamps = Mapping[int, str]
