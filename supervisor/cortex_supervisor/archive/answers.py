@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from cortex_supervisor.archive.recall_candidates import candidates
 from cortex_supervisor.cortex import bodies, events, recall
 from cortex_supervisor.cortex.lookups import MOST_MATCHES, PATTERN, parameters, text_id
-from cortex_supervisor.cortex.memories import Entry
 from cortex_supervisor.cortex.messages import JSON_HEADER, Answer, Request, as_json
 from cortex_supervisor.cortex.numbers import I64_MAX
 from cortex_supervisor.cortex.routes import API, Route, hex_id
@@ -22,8 +22,7 @@ from cortex_supervisor.files import identity
 from cortex_supervisor.policy.budget import SMALL
 from cortex_supervisor.sqlite import ANY_OF, listing
 
-_PAGE, _PAGE_BYTES = 200, 128 * 1024
-"""Of memories. The GIL is held while a page is parsed."""
+_PAGE = 100
 _PAST_A_LIMIT = {sqlite3.SQLITE_INTERRUPT: TimeoutError, sqlite3.SQLITE_TOOBIG: OverflowError}
 _TRIPLES = "FROM entries WHERE store = 'triples' AND live"
 
@@ -51,10 +50,11 @@ _SHOWN = f"""'{{"id":"' || id || '","subject":' || {_bracketed("subject")}
     || ',"created_at":"' || strftime('%Y-%m-%dT%H:%M:%f', created_at, 'unixepoch') || '+00:00"}}'"""
 _KIND = """CASE json_type(content)
     WHEN 'object' THEN 0 WHEN 'text' THEN 1 WHEN 'integer' THEN 2 WHEN 'real' THEN 3 ELSE 4 END"""
+_BY_OBJECT = f"{_KIND}, {_node_order(_value('content', '$.node'))}, content != '-0.0', {_value('content')}"
 # Cortex walks an index, so what is asked for decides the order. Where that leaves ties, it is random in Cortex.
 _ORDERS: dict[tuple[str, ...], str] = {
     ("subject",): f"{_value('predicate')}, id",
-    ("predicate",): f"{_KIND}, {_node_order(_value('content', '$.node'))}, content != '-0.0', {_value('content')}, id",
+    ("predicate",): f"{_BY_OBJECT}, id",
     ("content",): f"{_node_order(_value('subject'))}, id",
 }
 
@@ -93,16 +93,16 @@ class Answers:
 
     def events(self) -> Answer:
         asked = parameters(self._request.target, *events.FILTERS)
-        return _ok(as_json(events.listing(asked, self._with_predicate, self._about)).encode())
+        return _ok(as_json(events.listing(asked, self._event_types(asked), self._about)).encode())
 
     def chain(self) -> Answer:
         asked = parameters(self._request.target, *events.FILTERS)
         return _ok(as_json(events.chain(text_id(self._request), asked, self._about)).encode())
 
     def recall(self) -> Answer:
-        query = bodies.read(recall.QUERY, self._request.content_type, self._request.body)
+        ranking = recall.Ranking(bodies.read(recall.QUERY, self._request.content_type, self._request.body), time.time())
         most = self._connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
-        return _ok(recall.recall(query, self._memories(query["entry_type"]), time.time(), most))
+        return _ok(recall.recall(ranking, candidates(self._connection, ranking), most))
 
     def _find(self, asked: dict[str, Any], limit: int, offset: int) -> tuple[bytes, int]:
         where, wanted = _matching(asked)
@@ -122,8 +122,31 @@ class Answers:
         total = self._one(f"SELECT count(*) {names}", *wanted.values())
         return _ok(b'{"%bs":[' % part.encode(), page, b'],"total":%d}' % total)
 
-    def _with_predicate(self, predicate: str) -> list[Triple]:
-        return self._triples(f"predicate = ? ORDER BY {_ORDERS['predicate',]}", as_json(predicate))
+    def _event_types(self, asked: dict[str, Any]) -> Iterator[Triple]:
+        """In pages, by type and then newest first. It leaves out only events that the filters would."""
+        namespace, of_type = events.namespace_of(asked), asked["type"]
+        predicate = f"{namespace}:event:type"
+        if of_type in (None, events.UNKNOWN_TYPE):
+            distinct = f"SELECT DISTINCT content {_TRIPLES} AND predicate = ?"
+            values = self._joined(f"SELECT content AS item FROM ({distinct}) ORDER BY {_BY_OBJECT}", as_json(predicate))
+        else:
+            values = as_json(of_type).encode()
+        has = f"AND EXISTS (SELECT 1 {_TRIPLES} AND subject = typed.subject AND +predicate = ? AND"
+        filters, wanted = "", list[str]()
+        if agent := asked["agent"]:
+            filters += f" {has} content IN (?, ?))"
+            nodes = (as_json({"node": name}) for name in (agent, f"{namespace}:agent:{agent}"))
+            wanted += as_json(f"{namespace}:event:agent"), *nodes
+        if since := asked["from"]:
+            filters += f" {has} {_value('content')} >= ?)"
+            wanted += as_json(f"{namespace}:event:timestamp"), since
+        rows = "FROM entries AS typed WHERE store = 'triples' AND live AND predicate = ? AND content = ? AND n < ?"
+        sql = f"SELECT '[' || n || ',' || subject || ']' AS item {rows}{filters} ORDER BY n DESC LIMIT {_PAGE}"
+        for value in json.loads(b"[%b]" % values):
+            before = I64_MAX
+            while page := json.loads(b"[%b]" % self._joined(sql, as_json(predicate), as_json(value), before, *wanted)):
+                yield from (Triple(subject, predicate, value) for _, subject in page)
+                before = page[-1][0] if len(page) == _PAGE else 0
 
     def _about(self, subjects: Sequence[str]) -> list[Triple]:
         return self._triples(f"subject IN {ANY_OF} ORDER BY {_ORDERS['subject',]}", listing(map(as_json, subjects)))
@@ -131,20 +154,6 @@ class Answers:
     def _triples(self, condition: str, argument: str) -> list[Triple]:
         sql = f"SELECT '[' || subject || ',' || predicate || ',' || content || ']' AS item {_TRIPLES} AND {condition}"
         return list(map(Triple._make, json.loads(b"[%b]" % self._joined(sql, argument))))
-
-    def _memories(self, entry_type: str | None) -> Iterator[Entry]:
-        """In pages, and without the embeddings that a recall has no use for."""
-        is_used = f"json_array_length(content, '$.embedding') = {recall.DIMENSIONS}"
-        item = f"""'["' || id || '",' || iif({is_used}, content, json_remove(content, '$.embedding')) || ']'"""
-        rows = "FROM entries WHERE store = 'memories' AND live AND id > ?1 AND (?2 = 'null' OR +subject = ?2)"
-        sizes = f"SELECT id, length(content) AS size {rows} ORDER BY id LIMIT {_PAGE}"
-        before = f"SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM ({sizes})"
-        page_end = f"SELECT max(id) FROM ({before}) WHERE before < {_PAGE_BYTES}"
-        last, wanted = "", as_json(entry_type)
-        while end := self._one(page_end, last, wanted):
-            page = self._joined(f"SELECT {item} AS item {rows} AND id <= ?3", last, wanted, end)
-            yield from (entry | {"id": memory_id} for memory_id, entry in json.loads(b"[%b]" % page))
-            last = end
 
     def _joined(self, items: str, *arguments: object) -> bytes:
         return self._one(f"SELECT CAST(group_concat(item) AS BLOB) FROM ({items})", *arguments) or b""

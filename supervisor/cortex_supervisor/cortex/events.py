@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -17,8 +17,9 @@ About = Callable[[Sequence[str]], Sequence[Triple]]
 FILTERS = ("agent", "type", "from", "to", "limit", "namespace")
 DEFAULT_NAMESPACE = "mayros"
 LONGEST_CHAIN = 50
-_PAGE = 200
-_MISSING = {"event_type": "unknown", "agent_id": "", "timestamp": ""}
+UNKNOWN_TYPE = "unknown"
+_PAGE = 100
+_MISSING = {"event_type": UNKNOWN_TYPE, "agent_id": "", "timestamp": ""}
 
 # For each field of an event: the last part of its predicate, and the kind of node that it names, if any.
 FIELDS = {
@@ -44,11 +45,14 @@ def as_triples(batch: Mapping[str, Any]) -> Iterator[Triple]:
             yield Triple(prefix + event["id"], prefix + predicate, value)
 
 
-def listing(asked: Mapping[str, Any], with_predicate: Callable[[str], Sequence[Triple]], about: About) -> Event:
-    """The answer to a listing. `asked` has the `FILTERS`, and the two functions give triples in Cortex's order."""
+def listing(asked: Mapping[str, Any], types: Iterable[Triple], about: About) -> Event:
+    """The answer to a listing. `asked` has the `FILTERS`, and `types` are the triples that give events their types.
+
+    Those, and what `about` gives, are in Cortex's order.
+    """
     found = (
         event
-        for event in _events(_namespace(asked), asked["type"], with_predicate, about)
+        for event in _events(namespace_of(asked), asked["type"], types, about)
         if asked["agent"] in (None, event["agent_id"])
         and event["timestamp"] >= (asked["from"] or "")
         and (asked["to"] is None or event["timestamp"] <= asked["to"])
@@ -59,7 +63,7 @@ def listing(asked: Mapping[str, Any], with_predicate: Callable[[str], Sequence[T
 
 def chain(event_id: str, asked: Mapping[str, Any], about: About) -> Event:
     """The answer that gives an event and its ancestors, oldest first."""
-    namespace, links = _namespace(asked), list[Event]()
+    namespace, links = namespace_of(asked), list[Event]()
     name: str | None = event_id
     while name is not None and len(links) < LONGEST_CHAIN and (triples := about([f"{namespace}:event:{name}"])):
         event = event_of(namespace, triples)
@@ -69,21 +73,16 @@ def chain(event_id: str, asked: Mapping[str, Any], about: About) -> Event:
     return {"chain": links}
 
 
-def _namespace(asked: Mapping[str, Any]) -> str:
+def namespace_of(asked: Mapping[str, Any]) -> str:
     return DEFAULT_NAMESPACE if asked["namespace"] is None else str(asked["namespace"])
 
 
-def _events(
-    namespace: str, of_type: str | None, with_predicate: Callable[[str], Sequence[Triple]], about: About
-) -> Iterator[Event]:
+def _events(namespace: str, of_type: str | None, types: Iterable[Triple], about: About) -> Iterator[Event]:
     """One for each triple that gives a type, so a subject with two types is two events."""
-    typed = [
-        (subject, value if isinstance(value, str) else "unknown")
-        for subject, _, value in with_predicate(f"{namespace}:event:type")
-    ]
-    typed = [(subject, event_type) for subject, event_type in typed if of_type in (None, event_type)]
-    for at in range(0, len(typed), _PAGE):
-        page, triples = typed[at : at + _PAGE], defaultdict[str, list[Triple]](list)
+    named = ((subject, value if isinstance(value, str) else UNKNOWN_TYPE) for subject, _, value in types)
+    typed = ((subject, event_type) for subject, event_type in named if of_type in (None, event_type))
+    while page := list(islice(typed, _PAGE)):
+        triples = defaultdict[str, list[Triple]](list)
         for triple in about([subject for subject, _ in page]):
             triples[triple.subject].append(triple)
         for subject, event_type in page:

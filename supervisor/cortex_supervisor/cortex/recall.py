@@ -18,6 +18,7 @@ from cortex_supervisor.cortex.requests import exact_json
 DIMENSIONS = 64
 """Of the embedding that Cortex makes of a query's text. A memory's counts only if it is as long."""
 
+_ROUNDING = 1e-12
 _FILTERS = {"text": optional(text), "tags": list_of(text), "entry_type": optional(text)}
 _BOUNDS = {"min_importance": optional(shapes.number), "limit": optional(shapes.count)}
 QUERY = record(_FILTERS | _BOUNDS, text=None, tags=(), entry_type=None, min_importance=None, limit=None)
@@ -25,12 +26,18 @@ QUERY = record(_FILTERS | _BOUNDS, text=None, tags=(), entry_type=None, min_impo
 _as_cortex_writes = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
-def recall(query: Mapping[str, Any], entries: Iterable[Entry], now: float, most_bytes: float = math.inf) -> bytes:
-    """The body of the answer to a `QUERY`. Raises OverflowError as soon as it is past `most_bytes`."""
-    ranking, limit = _Ranking(query, now), math.inf if query["limit"] is None else query["limit"]
+def recall(ranking: "Ranking", candidates: Iterable[tuple[float, Entry]], most_bytes: float = math.inf) -> bytes:
+    """The body of the answer. Raises OverflowError as soon as it is past `most_bytes`.
+
+    Each memory comes after the highest relevance that it, or any later one, can have.
+    """
     best: list[tuple[float, bytes]] = []  # Encoded at once, since a memory takes ten times as much as objects.
-    size = 0
-    for entry in filter(ranking.admits, entries) if limit else ():
+    size, limit = 0, ranking.limit
+    for at_most, entry in candidates if limit else ():
+        if len(best) == limit and at_most <= best[0][0] + _ROUNDING:
+            break
+        if not ranking.admits(entry):
+            continue
         relevance = ranking.relevance(entry)
         if len(best) < limit or relevance > best[0][0]:
             heapq.heappush(best, (relevance, result := _as_cortex_writes(_result(entry, relevance)).encode()))
@@ -40,35 +47,36 @@ def recall(query: Mapping[str, Any], entries: Iterable[Entry], now: float, most_
     return b"[%b]" % b",".join([result for _, result in sorted(best, reverse=True)])
 
 
-class _Ranking:
-    """A type overrides the text and the tags, and a text overrides the tags. Only types and tags filter."""
+class Ranking:
+    """For a `QUERY`. A type overrides the text and the tags, and a text overrides the tags. Only types and tags filter."""
 
     def __init__(self, query: Mapping[str, Any], now: float) -> None:
-        self._now = now
-        self._type = query["entry_type"]
-        by_tags = self._type is None and query["text"] is None
-        self._tags = list(map(as_tag, query["tags"])) if by_tags else []
-        self._text = None if self._type is not None or self._tags else (query["text"] or "").lower()
-        self._embedding = _embed(self._text or "")
-        self._least = -math.inf if query["min_importance"] is None else _narrowed(query["min_importance"])
+        self.now = now
+        self.limit = math.inf if query["limit"] is None else query["limit"]
+        self.entry_type = query["entry_type"]
+        by_tags = self.entry_type is None and query["text"] is None
+        self.tags = list(map(as_tag, query["tags"])) if by_tags else []
+        self.text = None if self.entry_type is not None or self.tags else (query["text"] or "").lower()
+        self._embedding = _embed(self.text or "")
+        self.least = -math.inf if query["min_importance"] is None else _narrowed(query["min_importance"])
 
     def admits(self, entry: Entry) -> bool:
         return (
-            self._type in (None, entry["entry_type"])
-            and _importance(entry) >= self._least
-            and (not self._tags or any(tag in entry["tags"] for tag in self._tags))
+            self.entry_type in (None, entry["entry_type"])
+            and _importance(entry) >= self.least
+            and (not self.tags or any(tag in entry["tags"] for tag in self.tags))
         )
 
     def relevance(self, entry: Entry) -> float:
         metadata = entry["metadata"]
-        hours = max(0, int(self._now - metadata["created_at"] / 1e6)) / 3600
+        hours = max(0, int(self.now - metadata["created_at"] / 1e6)) / 3600
         score: float = 0.3 * metadata["attention"] + 0.2 * _importance(entry) + 0.2 / (1 + hours)
-        if self._tags:
-            score += 0.15 * sum(tag in entry["tags"] for tag in self._tags) / len(self._tags)
-        if self._text and len(entry.get("embedding") or ()) == DIMENSIONS:
+        if self.tags:
+            score += 0.15 * sum(tag in entry["tags"] for tag in self.tags) / len(self.tags)
+        if self.text and len(entry.get("embedding") or ()) == DIMENSIONS:
             score += 0.15 * _cosine(self._embedding, entry["embedding"])
-        if self._text is not None and (
-            self._text in entry["entry_type"].lower() or self._text in _as_text(entry["data"]).lower()
+        if self.text is not None and (
+            self.text in entry["entry_type"].lower() or self.text in _as_text(entry["data"]).lower()
         ):
             score += 0.2
         return min(score, 1.0)

@@ -28,7 +28,9 @@ class Events:
         return answer({"stored": len(batch["events"]), "triples_created": len(triples)}, 201)
 
     def _list(self, request: Request) -> Response:
-        return answer(events.listing(parameters(request.target, *events.FILTERS), self._with_predicate, self._about))
+        asked = parameters(request.target, *events.FILTERS)
+        types = self._with_predicate(f"{events.namespace_of(asked)}:event:type")
+        return answer(events.listing(asked, types, self._about))
 
     def _chain(self, request: Request) -> Response:
         return answer(events.chain(request.id, parameters(request.target, *events.FILTERS), self._about))

@@ -1,12 +1,13 @@
 """Short-term memory and its routes. Long-term memory stays empty, as it does for anything written over HTTP."""
 
 import os
+import math
 import time
 
 from cortex_supervisor.cortex.bodies import MEMORY, shapes
 from cortex_supervisor.cortex.bodies.shapes import record
 from cortex_supervisor.cortex.memories import Entry, size_of, snapshot_entry
-from cortex_supervisor.cortex.recall import QUERY, recall
+from cortex_supervisor.cortex.recall import QUERY, Ranking, recall
 from cortex_supervisor.cortex.snapshot import DEFAULT_CONFIG
 from cortex_supervisor.standin.messages import Request, Response, Routes, answer
 
@@ -49,7 +50,8 @@ class Memory:
         return answer({"id": key}, 201)
 
     def _recall(self, request: Request) -> Response:
-        return Response(200, recall(request.read(QUERY), self.entries.values(), time.time()), "application/json")
+        every = ((math.inf, entry) for entry in self.entries.values())
+        return Response(200, recall(Ranking(request.read(QUERY), time.time()), every), "application/json")
 
     def _stats(self, _: Request) -> Response:
         return answer(
