@@ -90,7 +90,8 @@ def serving(
             wait_for(lambda: accepts(port) or process.poll() is not None, f"{command[0]} to listen")
             check_alive()
             yield Server(port, process.pid)
-            check_alive()
+            if process.poll():  # A measure may have stopped it cleanly.
+                check_alive()
         finally:
             if process.poll() is None:
                 end_family(process.pid)

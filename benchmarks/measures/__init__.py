@@ -16,6 +16,7 @@ from benchmarks.measures import (
     store,
     throughput,
     upkeep,
+    year,
 )
 
 _MODULES = (
@@ -26,6 +27,7 @@ _MODULES = (
     memories,
     mcp,
     upkeep,
+    year,
     backlog,
     footprint,
     commands,

@@ -166,6 +166,7 @@ class Daemon:
             tasks.create_task(self._memory_view.run())
             tasks.create_task(self._supervisor.purge.run())
             tasks.create_task(self._supervisor.backups.run())
+            tasks.create_task(self._supervisor.trace_expiry.run())
             tasks.create_task(self._supervisor.witness.run())
             tasks.create_task(self._supervisor.search.run())
             tasks.create_task(self._reload_on_signal())
@@ -271,6 +272,7 @@ class Daemon:
             self._logbook.set_level(settings.supervisor.log)
             self._supervisor.breakers.configure(settings.cortex.resilience)
             self._checks.configure()
+            self._supervisor.view.watch.notify()
         log.info("settings reloaded", changed=reload.changed)
         for keys, what in ((reload.need_daemon_restart, "the supervisor"), (reload.need_cortex_restart, "Cortex")):
             if keys:

@@ -58,10 +58,10 @@ class Reads:
         return Standing.SURE if is_ours and not (may_have_changed or archive.error) else Standing.UNSURE
 
     async def answer(
-        self, route: Route, request: Request, share: Share, deadline: float, *, is_protected: bool
+        self, route: Route, request: Request, share: Share, deadline: float, *, only_if_sure: bool
     ) -> Answer | None:
         """None if the archive's standing is not good enough for it. Raises CannotAnswer or InvalidBody."""
-        allowed = (Standing.SURE,) if is_protected else (Standing.SURE, Standing.UNSURE)
+        allowed = (Standing.SURE,) if only_if_sure else (Standing.SURE, Standing.UNSURE)
         if self.standing(route.store) not in allowed:
             return None
         seconds = deadline - time.monotonic()

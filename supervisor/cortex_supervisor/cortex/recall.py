@@ -48,7 +48,7 @@ def recall(ranking: "Ranking", candidates: Iterable[tuple[float, Entry]], most_b
 
 
 class Ranking:
-    """For a `QUERY`. A type overrides the text and the tags, and a text overrides the tags. Only types and tags filter."""
+    """A type overrides the text and the tags, and a text overrides the tags. Only types and tags filter."""
 
     def __init__(self, query: Mapping[str, Any], now: float) -> None:
         self.now = now

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cortex_supervisor import client
 from cortex_supervisor.admin.advice import ADVICE
-from cortex_supervisor.doctor import backups, files, mayros, network, notifications, program, stores
+from cortex_supervisor.doctor import backups, files, mayros, network, notifications, program, room, stores
 from cortex_supervisor.doctor.findings import Finding, Installation, fault, ok, warning
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.launch import drift
@@ -22,6 +22,7 @@ _EXAMINATIONS: dict[str, Callable[[Installation], Iterable[Finding]]] = {
     "journal": stores.examine_journal,
     "archive": stores.examine_archive,
     "backup": backups.examine,
+    "room": room.examine,
     "mayros": mayros.examine,
     "lanes": network.examine_lanes,
 }

@@ -3,16 +3,19 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from cortex_supervisor import dialect
 from cortex_supervisor.archive.reads import CannotAnswer
 from cortex_supervisor.cortex.bodies import InvalidBody
 from cortex_supervisor.cortex.empty import empty_result, skipped_result, without_p2p
+from cortex_supervisor.cortex.lookups import parameters
 from cortex_supervisor.cortex.messages import Answer, Request
 from cortex_supervisor.cortex.routes import API, Feature, Kind, Route, Store, hex_id, id_in, lookup
 from cortex_supervisor.dialect import traces
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.operations import Operation
+from cortex_supervisor.policy import scans
 from cortex_supervisor.policy.budget import Budget
 from cortex_supervisor.policy.standing import Standing
 from cortex_supervisor.proxy.call import ARCHIVE_SECONDS, Call, Client, Fallback, admit
@@ -26,6 +29,7 @@ from cortex_supervisor.supervise.report import Report
 from cortex_supervisor.waiting import SLIGHT, parsing
 
 _HEALTH = lookup("GET", f"{API}/health")
+_TRACES, _FEW_TRACES = lookup("GET", f"{API}/events"), 1000
 _UNSURE = "the archive is not sure enough to stand in for what may be a protected name"
 
 
@@ -84,6 +88,8 @@ class Proxy:
 
     async def _pass_on(self, call: Call, operation: Operation, forwarding: Forwarding) -> Answer:
         try:
+            if call.route is _TRACES and (listing := await self._list_traces(call)):
+                return listing
             outcome = await forwarding.forward(call)
             return await self._fall_back(call, outcome, operation, forwarding) if isinstance(outcome, Miss) else outcome
         except InvalidBody:
@@ -96,6 +102,19 @@ class Proxy:
         finally:
             operation.close()
 
+    async def _list_traces(self, call: Call) -> Answer | None:
+        """Cortex reads every trace to list a few. While nobody can write past us, the archive has the same ones."""
+        pool, reads = self._supervisor.view.pool, self._supervisor.reads
+        is_slow = pool and not pool.silent and scans.is_dear(pool.scan_cost)
+        if is_slow and self._current.hides_cortex and Fallback.ARCHIVE in call.allows and not call.is_protected:
+            with suppress(CannotAnswer, InvalidBody):
+                if parameters(call.request.target, "limit")["limit"] <= _FEW_TRACES:
+                    answer = await reads.answer(
+                        call.route, call.request, call.client.share, _archive_by(call), only_if_sure=True
+                    )
+                    return answer and answer._replace(fallback=None)
+        return None
+
     async def _fall_back(self, call: Call, miss: Miss, operation: Operation, forwarding: Forwarding) -> Answer:
         """Tries each fallback that the table names, once."""
         route, request, archive_problem = call.route, call.request, ""
@@ -106,7 +125,7 @@ class Proxy:
                 case Fallback.ARCHIVE:
                     try:
                         outcome = await reads.answer(
-                            route, request, call.client.share, _archive_by(call), is_protected=call.is_protected
+                            route, request, call.client.share, _archive_by(call), only_if_sure=call.is_protected
                         )
                     except CannotAnswer as cannot:
                         archive_problem = str(cannot)

@@ -204,6 +204,11 @@ class Archive(Section):
     """How long the archive remembers what has been deleted. Only days on which the daemon runs count."""
 
 
+class Traces(Section):
+    keep_days: Positive | None = None
+    """Traces are deleted this long after they were stored, or never if it is null. `restore` can undo that."""
+
+
 class Backup(Section):
     folder: LocalPath | None = Path("~/.local/state/cortex-supervisor/backups")
     """Where the daemon makes backups, or null for none. The default follows `XDG_STATE_HOME`."""
@@ -332,6 +337,7 @@ class Supervisor(Section):
     journal: Journal = Journal()
     archive: Archive = Archive()
     memories: Memories = Memories()
+    traces: Traces = Traces()
     backup: Backup = Backup()
     update: Update = Update()
     log: Log = Log()

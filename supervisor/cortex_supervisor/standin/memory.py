@@ -1,7 +1,7 @@
 """Short-term memory and its routes. Long-term memory stays empty, as it does for anything written over HTTP."""
 
-import os
 import math
+import os
 import time
 
 from cortex_supervisor.cortex.bodies import MEMORY, shapes

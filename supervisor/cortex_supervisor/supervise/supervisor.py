@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.keeper import Keeper
 from cortex_supervisor.archive.reads import Reads
+from cortex_supervisor.archive.trace_expiry import TraceExpiry
 from cortex_supervisor.backup.purge import Purge
 from cortex_supervisor.backup.restorer import Restorer
 from cortex_supervisor.backup.schedule import Schedule
@@ -57,6 +58,7 @@ class Supervisor:
         self.restorer = Restorer(layout, current, *parts, self.view, restart, incidents)
         self.search = Search(layout, folder, current, self.archive, self.upkeep)
         self.entities = Entities(current, self.archive, self.upkeep, self.search)
+        self.trace_expiry = TraceExpiry(current, *parts, self.view)
         self.purge = Purge(
             layout, *parts, self.upkeep, self.restorer, self.backups, self.view, restart, self.search.discard, incidents
         )
