@@ -5,8 +5,12 @@ import os
 import shutil
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler
 from itertools import pairwise
 from pathlib import Path
+from socketserver import TCPServer
 
 import psutil
 import pytest
@@ -148,6 +152,27 @@ def test_another_account_on_the_default_port_is_sent_nothing(make_daemon):
         theirs.setblocking(False)
         with pytest.raises(BlockingIOError):
             theirs.accept()
+
+
+class LikeCortex(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200 if self.path == "/api/v1/health" else 404)
+        self.end_headers()
+        self.wfile.write(b'{"status": "healthy", "components": {}}')
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_another_accounts_cortex_on_the_main_port_is_used_only_once_that_account_is_named(make_daemon, host):
+    daemon = make_daemon(hidden=True, cortex={"host": host})
+    with as_account(STRANGER):
+        theirs = TCPServer(("127.0.0.1", daemon.port), LikeCortex)
+    with theirs, ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+        thread.submit(theirs.serve_forever)
+        stack.callback(theirs.shutdown)
+        refused = daemon.run("ensure")
+        assert (refused.returncode, "supervisor.accounts" in refused.stderr) == (78, True)
+        daemon.configure(supervisor={"accounts": [STRANGER]})
+        assert daemon.run("ensure").stdout.strip().endswith(f":{daemon.spare_port}")
 
 
 @pytest.mark.slow

@@ -86,8 +86,11 @@ class Callers:
 def listens_for_another(host: str, port: int, accounts: Accounts) -> bool:
     """Whether an account that is not let in listens there."""
     with closing(Callers()) as callers:
-        uid = callers._owner((host, port), ("0.0.0.0", 0))
-        return uid != UNKNOWN and not callers.admits(uid, accounts)
+        for *_, address in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+            uid = callers._owner(address, ("0.0.0.0" if len(address) == 2 else "::", 0))
+            if uid != UNKNOWN and not callers.admits(uid, accounts):
+                return True
+    return False
 
 
 def uid_of(account: str | int) -> int | None:

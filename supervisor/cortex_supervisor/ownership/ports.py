@@ -24,7 +24,7 @@ class Occupant(Enum):
     CORTEX = "a Cortex"
     CHILD = "the Cortex of another cortex-supervisor"
     OTHER_DATA = "a Cortex with another data folder"
-    OTHER_ACCOUNT = "a process of another account"
+    OTHER_ACCOUNT = "a process of an account that is not in supervisor.accounts"
     SUPERVISOR = "another cortex-supervisor"
     STRANGER = "a server that is not Cortex"
     SILENT = "a process that does not answer"
@@ -60,13 +60,15 @@ async def occupant(current: Current, host: str, port: int) -> Occupant:
 async def occupant_for(layout: Layout, claim: Claim, current: Current, host: str, port: int) -> Occupant:
     """As `occupant`, but CORTEX is one that a supervisor of this folder may use."""
     supervisor = current.settings.supervisor
-    # Anybody can take the default port, and would be sent all that our clients store.
+    # Anybody can take a port that is free, and would be sent all that our clients store.
     is_unasked = current.may_move_upstream and port == supervisor.upstream_port
     if is_unasked and listens_for_another("127.0.0.1", port, supervisor.accounts):
         return Occupant.OTHER_ACCOUNT
     found = await occupant(current, host, port)
     if found is not Occupant.CORTEX:
         return found
+    if port == current.settings.cortex.port and listens_for_another(reachable(host), port, supervisor.accounts):
+        return Occupant.OTHER_ACCOUNT
     others = await asyncio.to_thread(on_other_data, layout, port)
     if claim.is_anothers(port) or any(map(is_supervised, others)):
         return Occupant.CHILD
