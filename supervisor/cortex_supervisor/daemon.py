@@ -85,7 +85,7 @@ def run(
     with sole_supervisor(layout, bequest.guard) as guard:
         remove_trials(layout)
         logbook = Logbook(loaded.settings.supervisor.log, log_file)
-        preload()
+        preload(loaded.settings)
         daemon = uvloop.run(main())
         if daemon.successor:
             daemon.successor.take_over(guard, daemon.address)
@@ -94,7 +94,7 @@ def run(
 async def _trial(loaded: Loaded, log_file: Path | None) -> None:
     """A start on a scratch data folder, up to where it would listen, spawn Cortex or do anything else outside it."""
     quiet = loaded.settings.supervisor.log.model_copy(update={"level": "error"})
-    preload()
+    preload(loaded.settings)
     Daemon(loaded, lambda: loaded, Logbook(quiet, log_file), ())
 
 
@@ -257,6 +257,7 @@ class Daemon:
         async with self._reloading:
             try:
                 loaded = await asyncio.to_thread(self._load_again)
+                await asyncio.to_thread(preload, loaded.settings)
                 reload = apply_reload(self._current.settings, loaded.settings)
                 self._server.gate = await asyncio.to_thread(remote.Gate, reload.settings.supervisor.remote)
             except ConfigurationError as error:

@@ -61,7 +61,6 @@ class Daemon:
         theirs = ("CORTEX_SUPERVISOR_", "MAYROS_", "AINGLE_", "XDG_", "NOTIFY_", "LISTEN_", "WATCHDOG_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
         self.env |= {"HOME": str(self.home), "STANDIN_TRACE": str(self.trace_path)}
-        self.env["SSL_CERT_FILE"] = os.devnull  # aiohttp loads every certificate at import: a fifth of a start.
         self.settings = merged(
             _QUICK if quick else {},
             {

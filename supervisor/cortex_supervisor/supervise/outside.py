@@ -7,10 +7,9 @@ import signal
 import subprocess
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
-
-import aiohttp
 
 from cortex_supervisor.cortex.binary import clean_environment
 from cortex_supervisor.ownership.processes import signal_group
@@ -28,6 +27,28 @@ async def failure_of(call: Awaitable[str | None], seconds: float) -> str | None:
     try:
         async with asyncio.timeout(seconds):
             return await call
+    except OSError as error:
+        return describe(error) if error.errno or isinstance(error, TimeoutError) else type(error).__name__
+    except ValueError as error:
+        return _invalid(error)
+
+
+async def get(url: str) -> str | None:
+    return await _request("GET", url)
+
+
+async def post(url: str, document: bytes) -> str | None:
+    """Follows no redirect, which would take the document to somebody whom the owner did not name."""
+    headers = {"Content-Type": "application/json"}
+    return await _request("POST", url, data=document, headers=headers, allow_redirects=False)
+
+
+async def _request(method: str, url: str, **options: Any) -> str | None:
+    import aiohttp  # It takes 9 MiB, so it is loaded only where the settings name a URL.
+
+    try:
+        async with aiohttp.request(method, url, proxy=proxy_for(url), **options) as response:
+            return None if 200 <= response.status < 300 else f"HTTP {response.status}"
     except aiohttp.ClientSSLError:
         return "TLS failed"
     except aiohttp.ClientHttpProxyError as error:
@@ -36,25 +57,10 @@ async def failure_of(call: Awaitable[str | None], seconds: float) -> str | None:
         return f"the proxy cannot be reached ({describe(error.os_error)})"
     except aiohttp.ClientConnectorError as error:
         return describe(error.os_error)
-    except OSError as error:
-        return describe(error) if error.errno or isinstance(error, TimeoutError) else type(error).__name__
-    except (aiohttp.ClientError, ValueError) as error:
-        return f"no valid answer ({type(error).__name__})"
-
-
-async def get(url: str) -> str | None:
-    async with aiohttp.ClientSession() as session, session.get(url, proxy=proxy_for(url)) as response:
-        return _unless_ok(response)
-
-
-async def post(url: str, document: bytes) -> str | None:
-    """Follows no redirect, which would take the document to somebody whom the owner did not name."""
-    headers = {"Content-Type": "application/json"}
-    async with (
-        aiohttp.ClientSession() as session,
-        session.post(url, data=document, headers=headers, allow_redirects=False, proxy=proxy_for(url)) as response,
-    ):
-        return _unless_ok(response)
+    except aiohttp.ClientError as error:
+        if isinstance(error, OSError):
+            raise
+        return _invalid(error)
 
 
 def proxy_for(url: str) -> str | None:
@@ -108,5 +114,5 @@ def _environment(settings: Settings) -> dict[str, str]:
     return {name: value for name, value in inherited if not (_CORTEX_SECRET.match(name) or is_secret(value))}
 
 
-def _unless_ok(response: aiohttp.ClientResponse) -> str | None:
-    return None if 200 <= response.status < 300 else f"HTTP {response.status}"
+def _invalid(error: Exception) -> str:
+    return f"no valid answer ({type(error).__name__})"
