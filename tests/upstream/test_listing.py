@@ -24,11 +24,13 @@ class Graph:
         page = self.ids[query["offset"] :][: query["limit"]]
         del self.ids[: self._deleted]
         self._deleted = 0
-        return Answer.of(200, {"triples": [{"id": each} for each in page]})
+        return Answer.of(200, {"triples": [{"id": each, "object": [{}, {"id": "},{"}]} for each in page], "total": 1})
 
 
 @pytest.mark.parametrize(("size", "deleted"), [(0, 0), (2000, 0), (2500, 1), (2500, 17), (2500, 1999)])
-async def test_deletes_that_shift_the_pages_hide_no_triple(size, deleted):
+@pytest.mark.parametrize("parsed_at_once", [1, 5000, 2**20])
+async def test_deletes_that_shift_the_pages_hide_no_triple(monkeypatch, size, deleted, parsed_at_once):
+    monkeypatch.setattr(graph, "_PARSED_AT_ONCE", parsed_at_once)
     cortex = Graph(size, deleted)
     listed = {each async for page in graph.list_triples(cortex) for each in page}
     assert len(listed) == size

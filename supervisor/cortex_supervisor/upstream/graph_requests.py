@@ -1,8 +1,9 @@
 """Our own requests about the graph and its history."""
 
 import asyncio
+import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -12,13 +13,13 @@ from cortex_supervisor.upstream.connection import Cut, Failure
 from cortex_supervisor.upstream.pool import Pool
 
 Page = dict[str, Mapping[str, Any]]
-"""Triples as Cortex lists them, by id."""
+"""Some triples as Cortex lists them, by id."""
 
-PAGE_TRIPLES = 25_000
-"""Each page costs Cortex a pass over the whole graph, and us the memory to parse it."""
-PAGE_BYTES = 8 * 1024 * 1024
+PAGE_BYTES = 32 * 1024 * 1024
+"""Each page costs Cortex a pass over the whole graph, so they are large."""
+_PARSED_AT_ONCE = 1024 * 1024
 PATIENCE = 120.0
-_FIRST_PAGE = 2000
+_FIRST_PAGE, _MOST_IN_A_PAGE = 2000, 150_000
 _AT_ONCE = 8
 _WHOLE_HISTORY = 1_000_000
 
@@ -91,19 +92,36 @@ async def list_triples(pool: Pool) -> AsyncIterator[Page]:
     while True:
         start = max(0, offset - overlap)
         limit = size + offset - start
-        answer = await pool.ask("GET", f"triples?limit={limit}&offset={start}", timeout=PATIENCE)
-        try:
-            page = {each["id"]: each for each in (await asyncio.to_thread(answer.fields))["triples"]}
-        except (KeyError, TypeError):
-            raise Cut("its list of triples is not of the form that we know") from None
-        if start and min(page, default="~") > last:
+        body = (await pool.ask("GET", f"triples?limit={limit}&offset={start}", timeout=PATIENCE)).body
+        parts, listed, page_bytes = _in_parts(body), 0, len(body)
+        del body
+        part = await asyncio.to_thread(next, parts, {})
+        if start and min(part, default="~") > last:
             overlap *= 8
             continue
-        yield page
-        if len(page) < limit:
+        while part:
+            yield part
+            listed, last = listed + len(part), max(part)
+            part = await asyncio.to_thread(next, parts, {})
+        if listed < limit:
             return
-        offset, last = start + len(page), max(page)
-        size = max(1, min(PAGE_TRIPLES, PAGE_BYTES * len(page) // len(answer.body)))
+        offset, size = start + listed, max(1, min(_MOST_IN_A_PAGE, PAGE_BYTES * listed // page_bytes))
+
+
+def _in_parts(body: bytes) -> Iterator[Page]:
+    """A triple takes ten times as much memory once it is parsed. A cut that is not between two does not parse."""
+    opening, at, cut = b"", 0, 0
+    while cut >= 0:
+        cut = body.find(b'},{"id":"', max(cut + 1, at + _PARSED_AT_ONCE))
+        try:
+            document = json.loads(opening + (body[at:] if cut < 0 else body[at : cut + 1] + b"]}"))
+            part = {each["id"]: each for each in document["triples"]}
+        except (ValueError, RecursionError, KeyError, TypeError):
+            if cut < 0:
+                raise Cut("its list of triples is not of the form that we know") from None
+        else:
+            opening, at = b'{"triples":[', cut + 2
+            yield part
 
 
 def as_stored(listed: Mapping[str, Any]) -> tuple[Triple, float]:
