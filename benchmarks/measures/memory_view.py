@@ -39,7 +39,7 @@ def _view(_: str, quick: bool) -> Figures:
                 with bystander(ours.port) as waits:
                     slowest = max(page.real(f"{_PATH}/{route}").ms for route in _LISTS)
                     counts, runs = (page.real(f"{_PATH}/{route}").ms for route in ("counts", "runs"))
-                    preview = page.real(f"{_PATH}/preview/undo", {"client": "benchmark", "first": 1})
+                    preview = page.real(f"{_PATH}/preview/undo", {"preview": "all", "client": "benchmark", "first": 1})
                 if (total := json.loads(preview.body)["total"]) < 300_000 // scale:
                     raise BenchError(f"the preview has only {total} changes")
             return {

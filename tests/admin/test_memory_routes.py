@@ -1,6 +1,7 @@
 """What the memory view's routes give away and to whom, and that they change only what was shown."""
 
 import json
+import secrets
 from urllib.parse import urlencode
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.net import wait_until
 
 WITH_KEY = [
     *(("GET", route) for route in ("unlocked-state", "past-entry", "history", "runs", "run", "preview", "progress")),
+    ("GET", "preview/progress"),
     *(("POST", route) for route in ("preview/forget", "preview/undo", "cancel", "confirm")),
 ]
 
@@ -38,6 +40,10 @@ class View:
         answer = self.ask("POST", route, given)
         assert answer.status == 200, answer
         return answer.json
+
+    def preview(self, what, **given):
+        named = {"preview": secrets.token_hex(4)}
+        return self.post(f"preview/{what}", **given, **named) | named
 
     def confirm(self, plan):
         self.post("confirm", preview=plan["preview"])
@@ -125,16 +131,16 @@ def test_no_route_gives_a_protected_value(daemon, view):
             yield from (view.get("subject", name=subject), view.get("history", subject=subject))
         for store, entry_id in names:
             yield from (view.get(route, store=store, id=entry_id) for route in ("entry", "past-entry", "history"))
-            yield view.post("preview/forget", store=store, id=entry_id)
+            yield view.preview("forget", store=store, id=entry_id)
         for run in view.get("runs")["items"]:
             span = {name: run[name] for name in ("client", "first", "last")}
-            yield from (run, view.get("run", **span), view.post("preview/undo", **span))
+            yield from (run, view.get("run", **span), view.preview("undo", **span))
 
     assert [entry["hidden"] for entry in view.get("entries")["items"]] == ["protected"] * 4
     assert view.get("subject", name="hunter2")["links"]["in"] == {"items": [], "total": 0}
     assert view.get("entries", to="hunter2")["items"] == []
     assert "hunter2" not in json.dumps(list(everything()))
-    view.confirm(plan := view.post("preview/undo", client="agent", first=1))
+    view.confirm(plan := view.preview("undo", client="agent", first=1))
     assert plan["protected"] == plan["total"] == 4
     assert "hunter2" not in json.dumps(list(everything()))
 
@@ -167,9 +173,10 @@ def test_only_what_was_shown_is_changed(daemon, view):
     rogue, careful = Client(daemon.http, "rogue"), Client(daemon.http, "careful")
     for number in range(60):
         rogue.create(number)
-    first = view.post("preview/undo", client="rogue", first=1)
-    plan = view.post("preview/undo", client="rogue", first=1)
+    first = view.preview("undo", client="rogue", first=1)
+    plan = view.preview("undo", client="rogue", first=1)
     assert view.ask("POST", "confirm", {"preview": first["preview"]}).status == 409
+    assert view.get("preview/progress", preview=plan["preview"]) == {"compared": 60}
     steps = plan["steps"]["items"] + view.get("preview", preview=plan["preview"], page=1)["items"]
     assert sorted(step["entry"]["text"] for step in steps) == api.stored_triples(daemon.http)
 
@@ -186,7 +193,7 @@ def test_a_purge_reaches_the_runs_and_a_preview_that_was_left_open(daemon, view)
     client.create("kept")
     client.delete(client.create("embarrassing"))
     assert view.runs() == [("agent", 2, 1)]
-    plan = view.post("preview/undo", client="agent", first=view.get("runs")["items"][0]["last"])
+    plan = view.preview("undo", client="agent", first=view.get("runs")["items"][0]["last"])
     assert any(b"embarrassing" in content for content in files_in(daemon.layout.scratch).values())
 
     succeed(daemon, "history", "purge", "--yes")
@@ -194,7 +201,8 @@ def test_a_purge_reaches_the_runs_and_a_preview_that_was_left_open(daemon, view)
     assert view.ask("POST", "confirm", {"preview": plan["preview"]}).status == 409
     assert view.runs() == [("agent", 1, 0)]
     assert not view.get("runs")["items"][0]["canUndo"]
-    assert "no longer goes back" in view.ask("POST", "preview/undo", {"client": "agent", "first": 1}).json["error"]
+    refused = view.ask("POST", "preview/undo", {"preview": "new", "client": "agent", "first": 1})
+    assert "no longer goes back" in refused.json["error"]
 
 
 def test_bad_input_is_refused_with_the_reason(view):
@@ -209,6 +217,6 @@ def test_bad_input_is_refused_with_the_reason(view):
         ("POST", "preview/undo", {"client": "\ud800", "first": 1}, "surrogate"),
         ("POST", "preview/undo", {"client": "a", "first": 2**63}, "first"),
     ]:
-        refused = view.ask(method, route, given)
+        refused = view.ask(method, route, given | {"preview": "any"})
         assert refused.status == 400 and named in refused.json["error"], refused
-    assert view.post("preview/forget", store="none", id="none")["total"] == 0
+    assert view.preview("forget", store="none", id="none")["total"] == 0

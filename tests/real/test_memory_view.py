@@ -13,6 +13,7 @@ from tests.support import api
 from tests.support.archive import start
 from tests.support.backup import Client, contents, succeed
 from tests.support.binaries import real_cortex
+from tests.support.net import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -96,6 +97,7 @@ async def test_a_new_user_finds_a_fact_learns_who_told_it_forgets_it_and_takes_t
     await page.shows("#effect", "delete 1 triple")
     assert await texts(page, ".steps li") == ["delete db:staging is wiped on Fridays"]
     await page.click("Cancel", "dialog")
+    wait_until(lambda: not list(daemon.layout.scratch.glob("*/plan.sqlite")), what="the plan to be removed")
     assert contents(daemon.http) == before
     await page.click("Forget", "#known .row", "Fridays")
     await agree(page, "delete 1 triple", "Forget")
@@ -152,7 +154,8 @@ async def test_a_run_and_then_a_client_since_a_point_are_undone_by_keyboard_on_a
     ]
     assert await page.evaluate("document.activeElement.closest('.run').innerText.includes('careful')")
 
-    await page.go(f"{home(daemon)}#changes?client=rogue")
+    await page.click("status page", "header")
+    await page.click("See the changes")
     await page.shows("h1", "Changes by rogue")
     damaged = api.stored_triples(daemon.http)
     for _ in range(2):
@@ -235,14 +238,14 @@ async def test_stored_text_stays_text_secrets_stay_hidden_and_another_site_gets_
 
     before, key = contents(daemon.http), await page.evaluate("localStorage.getItem(localStorage.key(0))")
     keyed = {"Authorization": f"Bearer {key}"}
-    plan = daemon.http.post("/_supervisor/memory/preview/undo", {"client": MARKUP, "first": 1}, headers=keyed).json
-    assert plan["total"] == 4
+    plan = {"preview": "known", "client": MARKUP, "first": 1}
+    assert daemon.http.post("/_supervisor/memory/preview/undo", plan, headers=keyed).json["total"] == 4
     site = web.Application()
     site.router.add_get("/", blank)
     async with OtherSite(site) as other:
         await page.go(str(other.make_url("/")))
         await page.wait_for("document.title == 'other'")
-        confirm = {"method": "POST", "body": json.dumps({"preview": plan["preview"]})}
+        confirm = {"method": "POST", "body": json.dumps(plan)}
         for route, options in (("runs", {}), ("entries", {}), ("confirm", confirm)):
             for mode in ("cors", "no-cors"):
                 sent = json.dumps([f"{home(daemon)}/{route}", options | {"mode": mode, "headers": keyed}])
@@ -251,4 +254,4 @@ async def test_stored_text_stays_text_secrets_stay_hidden_and_another_site_gets_
     await page.click("Changes", "#tabs")
     await page.shows(".run", "stored 4")
     assert contents(daemon.http) == before
-    assert daemon.http.post("/_supervisor/memory/confirm", {"preview": plan["preview"]}, headers=keyed).status == 200
+    assert daemon.http.post("/_supervisor/memory/confirm", plan, headers=keyed).status == 200

@@ -73,12 +73,14 @@ class MemoryView:
             "GET runs": lambda given: self._read(partial(self._list_runs, given), self._grouping),
             "GET run": self._run,
             "POST preview/forget": lambda given: self._undo.preview(
-                undo.forgetting(_text(given, "store"), _text(given, "id"))
+                _text(given, "preview"), undo.forgetting(_text(given, "store"), _text(given, "id"))
             ),
             "POST preview/undo": lambda given: self._undo.preview(
-                undo.undoing(_text(given, "client"), _whole(given, "first"), _whole(given, "last", FOR_EVER))
+                _text(given, "preview"),
+                undo.undoing(_text(given, "client"), _whole(given, "first"), _whole(given, "last", FOR_EVER)),
             ),
             "GET preview": lambda given: self._undo.steps(_text(given, "preview"), _page(given)),
+            "GET preview/progress": self._compared,
             "POST cancel": self._cancel,
             "POST confirm": lambda given: self._undo.confirm(_text(given, "preview")),
             "GET progress": self._progress,
@@ -188,6 +190,9 @@ class MemoryView:
     async def _run(self, given: Arguments) -> Document:
         run = given.get("client"), _whole(given, "first"), _whole(given, "last")
         return await self._read(lambda it: it.changes_in_run(*run, _page(given)))
+
+    async def _compared(self, given: Arguments) -> Document:
+        return {"compared": self._undo.compared(_text(given, "preview"))}
 
     async def _cancel(self, given: Arguments) -> Document:
         self._undo.cancel(_text(given, "preview"))

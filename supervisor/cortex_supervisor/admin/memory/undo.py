@@ -1,7 +1,6 @@
 """Forgetting and undoing from the page. Each is a restore, and the plan that was shown is the one carried out."""
 
 import math
-import secrets
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -53,13 +52,15 @@ def undoing(client: str, first: int, last: int) -> Wish:
 
 @dataclass
 class _Preview:
+    id: str
+    """Chosen by the page, so that it can follow or cancel a long comparison."""
     client: str
     number: int
     """The plan's."""
-    id: str = field(default_factory=lambda: secrets.token_hex(8))
     folder: ExitStack = field(default_factory=ExitStack)
     file: Path | None = None
     """Set once the plan is whole."""
+    compared: int = 0
     total: int = 0
 
 
@@ -84,18 +85,17 @@ class Undo:
             self._replace(None)
             self._thread.shutdown()
 
-    async def preview(self, wish: Wish) -> Document:
+    async def preview(self, preview_id: str, wish: Wish) -> Document:
         await self._supervisor.upkeep.catch_up(whole=True)
         if (number := self._supervisor.restorer.next_number) is None:
             raise SupervisorError(UNFINISHED)
-        self._replace(preview := _Preview(wish.client, number))
+        self._replace(preview := _Preview(preview_id, wish.client, number))
         try:
             summary = await in_thread(self._write, preview, wish, on=self._thread)
         except BaseException:
-            self.cancel(preview.id)
+            self._end(preview)
             raise
         return {
-            "preview": preview.id,
             "total": summary.total,
             "pages": math.ceil(summary.total / PAGE),
             **summary.document(),
@@ -119,6 +119,9 @@ class Undo:
         self.starts.setdefault(preview.client, []).append(first)
         return {"client": preview.client, "first": first}
 
+    def compared(self, preview_id: str) -> int:
+        return self._preview.compared if self._preview and self._preview.id == preview_id else 0
+
     def cancel(self, preview_id: str) -> None:
         if self._preview and self._preview.id == preview_id:
             self._replace(None)
@@ -129,7 +132,11 @@ class Undo:
         await self._watch.until(
             lambda: self._preview is not preview or restorer.next_number != preview.number, PREVIEW_SECONDS
         )
-        self.cancel(preview.id)
+        self._end(preview)
+
+    def _end(self, preview: _Preview) -> None:
+        if self._preview is preview:
+            self._replace(None)
 
     def _replace(self, preview: _Preview | None) -> None:
         earlier, self._preview = self._preview, preview
@@ -147,6 +154,7 @@ class Undo:
             for difference in differences:
                 if self._preview is not preview or self._supervisor.view.exiting:
                     raise SupervisorError(_OUT_OF_DATE)
+                preview.compared += 1
                 yield difference
 
         layout, protected = self._supervisor.layout, self._current.settings.supervisor.protected_names

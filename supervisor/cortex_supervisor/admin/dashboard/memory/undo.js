@@ -26,13 +26,23 @@ function showFailure(job, error) {
 async function propose(route, wish, title, verb) {
   const job = (asking = { title, verb });
   if (!isUnlocked()) return showDialog(job, howToUnlock(), closeButton("Close"));
-  showDialog(job, [h("p", {}, "Working out what would change…"), h("progress", { "aria-label": "Working" })], closeButton("Cancel"));
+  job.preview = crypto.getRandomValues(new Uint32Array(2)).join("-");
+  const showWork = ({ compared }) => {
+    const soFar = compared > 0 && ` ${counted(compared, "entry", "entries")} so far.`;
+    if (job.isPlanning) showDialog(job, [h("p", {}, "Working out what would change…", soFar), h("progress", { "aria-label": "Working" })], closeButton("Cancel"));
+  };
+  job.isPlanning = true;
+  showWork({ compared: 0 });
+  const timer = setInterval(() => get("preview/progress", { preview: job.preview }).then(showWork, () => {}), WAITING_MS);
   try {
-    job.plan = await post(route, wish);
+    job.plan = await post(route, { ...wish, preview: job.preview });
     if (job === asking) showPlan(job, job.plan.steps, 0);
     else abandon(job);
   } catch (error) {
     showFailure(job, error);
+  } finally {
+    job.isPlanning = false;
+    clearInterval(timer);
   }
 }
 
@@ -72,12 +82,12 @@ function showPlan(job, { items, more }, page) {
 
 async function turnPlan({ page }) {
   const job = asking;
-  await get("preview", { preview: job.plan.preview, page }).then((steps) => job.isConfirmed || showPlan(job, steps, page), (error) => showFailure(job, error));
+  await get("preview", { preview: job.preview, page }).then((steps) => job.isConfirmed || showPlan(job, steps, page), (error) => showFailure(job, error));
 }
 
 async function carryOut() {
   const job = asking;
-  const { preview, total } = job.plan;
+  const { total } = job.plan;
   const showProgress = (done, note) => {
     const bar = h("progress", { max: total, value: done, "aria-label": "Progress" });
     const goesOn = h("p.quiet", {}, "The daemon finishes this even if you close the page.");
@@ -87,7 +97,7 @@ async function carryOut() {
   showProgress(0);
   let begun;
   try {
-    begun = await post("confirm", { preview });
+    begun = await post("confirm", { preview: job.preview });
     while (job === asking) {
       const progress = await get("progress");
       if (progress.state === "failed") return showDialog(job, mark("bad", progress.why), closeButton("Close"));
@@ -117,7 +127,7 @@ function showOutcome(job, made, { passedOver, rejected }) {
 
 // If this fails, the plan expires by itself.
 function abandon(job) {
-  if (job?.plan && !job.isConfirmed) post("cancel", { preview: job.plan.preview }).catch(() => {});
+  if (job?.preview && !job.isConfirmed) post("cancel", { preview: job.preview }).catch(() => {});
 }
 
 function forget(entry) {

@@ -61,7 +61,7 @@ async function search(given) {
   return h(
     "section.card",
     { "data-partial": !complete },
-    heading([counted(total, "result"), " for “", stored(given.q), "”"], kinds),
+    heading([counted(total, "result"), " for “", stored(given.q), "”"], h("div.choices", {}, kinds)),
     !complete && mark("warn", "Not everything has been indexed yet, so some results may be missing."),
     list(items.map((each) => entryItem(each)), "Nothing has these words. Search leaves out traces, protected values and what was deleted."),
     pageLinks("search", given, more),
