@@ -93,7 +93,7 @@ _CONVERSION = """
 _INDEXES = """
     CREATE INDEX live_by_subject ON entries (store, subject) WHERE live;
     CREATE INDEX live_by_predicate ON entries (store, predicate) WHERE live;
-    CREATE INDEX live_by_node ON entries (store, content) WHERE live AND store = 'triples' AND content GLOB '{*';
+    CREATE INDEX live_by_node ON entries (store, content) WHERE live AND store = 'triples' AND +content >= '{';
     CREATE INDEX changes_by_write ON changes (write) WHERE write NOT NULL;
     CREATE INDEX expiring_changes ON changes (number) WHERE repeats OR NOT stores;
     CREATE INDEX earlier_by_latest ON earlier_ids (latest);

@@ -84,7 +84,7 @@ def _read(asked: LookUp, subjects: list[str] | None, client: str, most: int, fil
         subjects = file.column(sql, max(prefix, as_json(asked.start)), prefix, asked.limit)
     nodes = [f'{{"node":{subject}}}' for subject in subjects if asked.incoming]
     rows = f"""entries WHERE n IN (SELECT n FROM {_TRIPLES} AND subject IN {ANY_OF}
-        UNION SELECT n FROM {_TRIPLES} AND content GLOB '{{*' AND content IN {ANY_OF})"""
+        UNION SELECT n FROM {_TRIPLES} AND +content >= '{{' AND content IN {ANY_OF})"""
     chosen = listing(subjects), listing(nodes)
     sql = f"SELECT total(length(subject) + length(predicate) + length(content)) FROM {rows}"
     if file.connection.execute(sql, chosen).fetchone()[0] > most:
