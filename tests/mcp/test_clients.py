@@ -1,6 +1,7 @@
 """Other people's clients, and starting the server."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -63,6 +64,12 @@ def test_the_inspector(shared, tmp_path):
     entities = [entity("Alice", "likes tea")]
     stored = inspect("tools/call", "--tool-name", "create_entities", "--tool-arg", f"entities={json.dumps(entities)}")
     assert stored["structuredContent"] == {"entities": entities}
+
+
+def test_ctrl_c_ends_it_though_its_input_is_open(shared, connect):
+    (client := connect(shared)).call("read_graph")
+    client.process.send_signal(signal.SIGINT)
+    assert client.process.wait(timeout=30)
 
 
 def test_without_the_extra_it_says_how_to_get_it_and_starts_nothing(make_daemon):

@@ -50,6 +50,16 @@ def test_any_text_is_a_name_and_is_found(client):
     assert client.call("open_nodes", names=["cut \ud83d"])["entities"] == [entity("cut \ufffd", "\ufffd")]
 
 
+def test_no_name_passes_for_one_of_mayros(shared, client):
+    names = ["mayros:secret:key", "mayros:event:1", "mayros:event:type", "mayros:rule:global:1"]
+    client.call("create_entities", entities=[entity(name, "fact") for name in names])
+    client.call("create_relations", relations=[relation(a, a, b) for a in names for b in names])
+    held = shared.http.get(f"{api.TRIPLES}?limit=100000", headers=api.STRICT).json["triples"]
+    ours = [each[part] for each in held if "of_mayros" in each["subject"] for part in ("subject", "predicate")]
+    assert len(ours) == 48 and not any(re.search("mayros:|:(secret|event|rule):", name) for name in ours)
+    assert shared.http.get(f"{api.EVENTS}?namespace=mayros").json["events"] == []
+
+
 def test_a_call_that_cannot_be_done_says_why_and_stores_nothing(client):
     client.call("create_entities", entities=[entity("Alice")])
     for tool, arguments, why in [
@@ -109,7 +119,8 @@ def test_search_finds_by_words_best_first(client):
 
 def test_large_results_come_in_pages_that_miss_nothing(client):
     people = [entity(f"Person {number}", f"Fact {number} about the green tea trade") for number in range(700)]
-    links = [relation(each["name"], "Person 0") for each in people] + [relation("Nobody", "Nowhere")]
+    links = [relation(f"Person {number}", "Green") for number in range(1, 700)] + [relation("Nobody", "Nowhere")]
+    people[0] = entity("Green", "The oldest in the green tea trade")
     stored = client.call("create_entities", entities=people)
     assert "All 700 were stored" in stored["note"] and len(stored["entities"]) < 700
     client.call("create_relations", relations=links)
@@ -127,6 +138,8 @@ def test_large_results_come_in_pages_that_miss_nothing(client):
         assert {str(each) for page in pages for each in page["relations"]} == set(map(str, relations))
     # A word that nearly all have ranks the others, and does not bring in everybody.
     assert names_in(client.call("search_nodes", query="trade 699")) == ["Person 699"]
+
+    assert names_in(client.call("search_nodes", query="green"))[0] == "Green"
 
     first = client.call("read_graph")
     client.call("delete_entities", entityNames=names_in(first)[1:20])
@@ -166,13 +179,17 @@ def test_one_client_is_undone_and_what_another_relies_on_stays(shared, connect, 
 
 def test_a_remote_client_can_do_what_its_token_allows(make_daemon, connect, tmp_path):
     daemon = make_daemon()
-    port = remote.open_remote(daemon).port
+    remote.make_certificate(daemon.home)
+    port = remote.open_remote(daemon, certFile="cert.pem", keyFile="key.pem").port
     start(daemon)
 
     def with_token(token):
         (file := tmp_path / token).write_text(f"{token}\r\n")
-        return connect(daemon, "--url", f"http://127.0.0.1:{port}/", "--token-file", file)
+        return connect(daemon, "--url", f"https://127.0.0.1:{port}/", "--token-file", file)
 
+    with pytest.raises(ToolError, match="certificate verify failed"):
+        with_token(remote.WRITER).call("read_graph")
+    daemon.env["SSL_CERT_FILE"] = str(daemon.home / "cert.pem")
     with_token(remote.WRITER).call("create_entities", entities=[entity("Alice", "tea")])
     reader = with_token(remote.READER)
     with pytest.raises(ToolError, match=r"token is read-only.*Nothing was changed"):

@@ -1,6 +1,7 @@
 """`mcp`: a memory server for MCP clients."""
 
 import shlex
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,6 +50,8 @@ def mcp(config: Path | None, graph: str | None, url: str | None, token_file: Pat
 
     from cortex_supervisor.mcp.server import serve
 
+    # An orderly end would wait for the thread that reads the input, and a call is safe to cut off.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(serve(link, Names(graph)))
 
 

@@ -69,7 +69,9 @@ def find(index: sqlite3.Connection, size: int, prefix: str, query: str, wanted: 
     """The subjects of the best `wanted` or more, as JSON. Those that have the whole query come before the rest."""
     scores = _by_words(index, size, prefix, query)
     matches = _containing(index, prefix, query, _RANKED)
-    closeness = dict(sorted(matches, key=lambda match: match[1]))
+    closeness = dict[str, int]()
+    for subject, close in matches:
+        closeness.setdefault(subject, close)
     best = sorted(closeness, key=lambda subject: (-closeness[subject], -scores.get(subject, 0)))
     if len(matches) == _RANKED and len(best) < wanted:
         best += [subject for subject, _ in _containing(index, prefix, query, -1)]
@@ -77,15 +79,14 @@ def find(index: sqlite3.Connection, size: int, prefix: str, query: str, wanted: 
 
 
 def _containing(index: sqlite3.Connection, prefix: str, query: str, most: int) -> list[tuple[str, int]]:
-    """Newest first. Each has a 2 if the query is its name, a 1 if that is in its name, or else a 0."""
+    """Closest and then newest first. Closeness is 2 if the query is the name, 1 if it is in the name, or else 0."""
     folded = _folded(query)
     trigrams = list(dict.fromkeys(folded[at : at + 3].replace('"', '""') for at in range(len(folded) - 2)))
     spread = " AND ".join(f'"{each}"' for each in trigrams[:: len(trigrams) // _MOST_TRIGRAMS + 1])
-    rows, order = "entity_texts AS t", "n"
-    if trigrams:
-        rows, order = "trigrams(:trigrams) CROSS JOIN entity_texts AS t ON n = trigrams.rowid", "trigrams.rowid"
+    rows = "trigrams(:trigrams) CROSS JOIN entity_texts AS t ON n = trigrams.rowid" if trigrams else "entity_texts AS t"
     found = f"""SELECT subject, (t.name = :query) + (instr(t.name, :query) > 0) AS closeness FROM {rows}
-        WHERE (instr(t.name, :query) OR instr(t.text, :query)) AND {_IN_GRAPH} ORDER BY {order} DESC LIMIT {most}"""
+        WHERE (instr(t.name, :query) OR instr(t.text, :query)) AND {_IN_GRAPH}
+        ORDER BY closeness DESC, n DESC LIMIT {most}"""
     sql = f"SELECT json_group_array(json_array(subject, closeness)) FROM ({found})"
     return list(json.loads(index.execute(sql, {"trigrams": spread, "query": folded, "prefix": prefix}).fetchone()[0]))
 
@@ -96,21 +97,23 @@ def _by_words(index: sqlite3.Connection, size: int, prefix: str, query: str) -> 
     Beside a rare word a common one only ranks, so that a search does not cost more as the graph grows.
     """
 
-    def having(expression: str) -> list[str]:
+    def having(expression: str, order: str = "DESC") -> list[str]:
         found = f"""SELECT subject FROM postings(:words) CROSS JOIN entity_texts ON n = postings.rowid >> {ROW_SHIFT}
-            WHERE {_IN_GRAPH} ORDER BY postings.rowid DESC LIMIT {_RANKED}"""
+            WHERE {_IN_GRAPH} ORDER BY postings.rowid {order} LIMIT {_RANKED}"""
         sql = f"SELECT json_group_array(subject) FROM ({found})"
         return list(json.loads(index.execute(sql, {"words": expression, "prefix": prefix}).fetchone()[0]))
 
-    terms = {each: having(each) for each in map(expression_of, terms_of(query[:LONGEST_QUERY])[0][:_MOST_TERMS])}
+    # FTS5 reads all of a word's postings to give the newest, and only the first to give the oldest.
+    words = map(expression_of, terms_of(query[:LONGEST_QUERY])[0][:_MOST_TERMS])
+    terms = {each: having(each, "ASC")[::-1] for each in words}
     common = [term for term, subjects in terms.items() if len(subjects) == _RANKED]
     rare = [term for term, subjects in terms.items() if 0 < len(subjects) < _RANKED]
     weights = {term: math.log(1 + size / len(terms[term])) for term in (*common, *rare)}
     if rare:
         terms |= {term: having(f"{term} AND ({' OR '.join(rare)})") for term in common}
-    elif len(common) > 1:
-        together = having(" AND ".join(common))
-        terms |= {term: together + terms[term] for term in common}
+    else:
+        together = having(" AND ".join(common)) if len(common) > 1 else []
+        terms |= {term: together + having(term) for term in common}
     scores = defaultdict[str, float](float)
     for term, weight in weights.items():
         for subject in dict.fromkeys(terms[term]):
