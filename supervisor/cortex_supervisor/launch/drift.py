@@ -1,5 +1,7 @@
 """How a running daemon differs from one that would be started now, and whether Mayros might get round it."""
 
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,13 +10,15 @@ from cortex_supervisor.client import Daemon, Status, layout_of
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.files import read_record
 from cortex_supervisor.settings.locate import fingerprint
-from cortex_supervisor.settings.mayros import DEFAULT_PORT, SIDECAR_PLUGIN, PluginBlocks, plugin_blocks
+from cortex_supervisor.settings.mayros import DEFAULT_PORT, SIDECAR_PLUGIN, MayrosConfig, PluginBlocks, plugin_blocks
 
 UPGRADE = "Run `cortex-supervisor restart --daemon` to change over."
 MAYROS_SPAWNS = "Mayros starts a Cortex of its own when it finds none healthy, and the supervisor cannot guard that."
 SET_UP_MAYROS = "Run `cortex-supervisor setup mayros`."
 
 _BACKUPS = "supervisor.backup.folder"
+# With no closing brace and no comment since the plugin's name, the key is in force and is that plugin's.
+_PLAINLY_OFF = re.compile(rf"""{SIDECAR_PLUGIN}["']\s*:\s*\{{(?:(?!//|/\*)[^}}])*?\bautoStart["']?\s*:\s*false""")
 
 
 def notes(daemon: Daemon, config: Path | None) -> Iterator[str]:
@@ -66,6 +70,8 @@ def mayros_spawns_on(mayros: PluginBlocks) -> object:
 
 def mayros_notes(config: Path | None) -> list[str]:
     """For a running daemon. Nothing is concluded from a file that cannot be read: `doctor` reports that."""
+    if _PLAINLY_OFF.search(MayrosConfig(os.environ).text):
+        return []  # Parsing JSON5 takes longer than the rest of `ensure`.
     mayros = plugin_blocks()
     if (port := mayros_spawns_on(mayros)) is None or (mayros.notes and SIDECAR_PLUGIN not in mayros.blocks):
         return []

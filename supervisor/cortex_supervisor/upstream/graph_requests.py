@@ -95,14 +95,14 @@ async def list_triples(pool: Pool) -> AsyncIterator[Page]:
         body = (await pool.ask("GET", f"triples?limit={limit}&offset={start}", timeout=PATIENCE)).body
         parts, listed, page_bytes = _in_parts(body), 0, len(body)
         del body
-        part = await asyncio.to_thread(next, parts, {})
+        part = await asyncio.to_thread(next, parts, Page())
         if start and min(part, default="~") > last:
             overlap *= 8
             continue
         while part:
             yield part
             listed, last = listed + len(part), max(part)
-            part = await asyncio.to_thread(next, parts, {})
+            part = await asyncio.to_thread(next, parts, Page())
         if listed < limit:
             return
         offset, size = start + listed, max(1, min(_MOST_IN_A_PAGE, PAGE_BYTES * listed // page_bytes))
