@@ -20,6 +20,7 @@ from tests.support.archive import files_in, lose_everything, start
 from tests.support.backup import succeed
 from tests.support.binaries import real_cortex
 from tests.support.disk import Disk
+from tests.support.net import wait_until
 from tests.support.outage import listed, queue_triples, take_away
 from tests.support.recovery import MEMORY, TIRELESS, Ledger, create, forget, proof_count, remember, restart
 
@@ -247,3 +248,22 @@ def test_going_back_is_refused_until_the_journal_is_removed_and_what_0_1_0_then_
     start(daemon)
     assert api.stored_triples(http) == api.stored_memories(http) == ["second", "third"]
     assert daemon.incidents("repair") == []
+
+
+@from_each_release
+def test_the_outages_and_traffic_that_a_release_recorded_stay_on_record(daemon, release):
+    daemon.start(env=running(release, daemon))
+    assert daemon.http.post(api.TRIPLES, api.triple("before"), headers={"X-Cortex-Client": "planner"}).status == 201
+    daemon.signal_child()
+    wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
+    before = daemon.status()["incidents"]
+    daemon.stop()
+
+    status = daemon.start().wait_for(lambda status: status["outage"] is None and status["uptimeSeconds"] > 1)
+    assert [old.items() <= new.items() for old, new in zip(before, status["incidents"], strict=False)] == [True] * len(
+        before
+    )
+    assert status["lastDay"]["outages"] >= 1
+    if release == "0.2.0":  # The first to keep its traffic, and to say when it was last seen.
+        assert [each["name"] for each in daemon.http.get("/_supervisor/traffic").json["clients"]] == ["planner"]
+        assert "Cause: the daemon was stopped" in str(daemon.incidents("recovery"))

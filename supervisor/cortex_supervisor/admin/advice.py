@@ -227,7 +227,7 @@ def _backups(status: Document, now: float) -> Reply:
     if not backup["lastAt"]:
         if not any(status["archive"][store] for store in Store):
             return Reply("good", "No", "Nothing is stored, so there is no backup yet.")
-        return Reply("warn", "There is no backup yet", f"{kept} The first one will go to {backup['folder']}.")
+        return Reply("warn", "There is no backup yet", f"{kept} The first backup will go to {backup['folder']}.")
     if backup["sharesDisk"]:
         return Reply("none", "Only if this disk fails", f"{kept} {last}.")
     return Reply("good", "No", f"{kept} {last}.")

@@ -44,7 +44,8 @@ async def watch_deletions(report: Report) -> None:
     feed, seen, refresh_at = report.supervisor.archive.feed, -1, 0.0
     while True:
         cost = 0.0
-        if feed.applied != seen or time.monotonic() >= refresh_at:
+        is_due = feed.applied != seen or time.monotonic() >= refresh_at
+        if is_due and not report.supervisor.folder.displacement():
             with suppress(sqlite3.Error):  # The archive reports its own troubles.
                 position = feed.applied
                 report.deletions, cost = await in_thread(find_deletions, report.layout.archive, time.time())

@@ -14,7 +14,7 @@ from cortex_supervisor.policy.outage import FROZEN, NO_DAEMON, Outage, Outages, 
 from cortex_supervisor.policy.verdict import Phase, Verdict
 from cortex_supervisor.proxy.traffic import SLOW_SECONDS, Traffic
 from cortex_supervisor.supervise.report import Report
-from cortex_supervisor.words import duration
+from cortex_supervisor.words import exact_duration
 
 PULSE_SECONDS = 0.25
 THAW_SECONDS = 1.0
@@ -56,7 +56,7 @@ class OutageRecorder:
             return
         now, seen_at = time.time(), last_run.seen_at
         away = max(0.0, now - seen_at)
-        causes, gap = list(last.outage_causes), duration(math.ceil(away))
+        causes, gap = list(last.outage_causes), exact_duration(away)
         if last.stopped:
             self._incidents.record("daemon", f"The daemon ({__version__}) started, {gap} after it was stopped.")
         else:
@@ -67,7 +67,7 @@ class OutageRecorder:
         since = self._beat - max(away, now - (last.outage_began or now))
         for cause in causes or [_STOPPED]:
             outage = self.outages.note(cause, since)
-        counts = Counter(last.outage_counts) + Counter({NO_DAEMON: math.ceil(away * 1000)})
+        counts = Counter(last.outage_counts) + Counter({NO_DAEMON: max(1, round(away * 1000))})
         outage.toll.add(Toll(counts, last.outage_slowest))
 
     def bequeath(self, run: Run) -> None:

@@ -80,7 +80,8 @@ def _last_day(document: client.Status, config: Path | None) -> Iterator[str]:
         yield note["message"].partition("\n")[0]
         if undo := note.get("undo"):
             option = f" --config {shlex.quote(str(config))}" if config else ""
-            yield f"To undo that, and what it has done since: {undo}{option}"
+            later = "everybody's" if note["client"] is None else "that client's"
+            yield f"To undo that, and {later} later changes: {undo}{option}"
 
 
 def _cortex(cortex: client.CortexStatus) -> Iterator[str]:

@@ -89,7 +89,7 @@ def _data(incidents: Sequence[Incident], now: float) -> Iterator[dict[str, Any]]
 def _deletion(deletion: Deletion, now: float) -> dict[str, Any]:
     client, command = deletion.client, ["cortex-supervisor", "restore", "--before", str(deletion.first_change)]
     if client is None:
-        who = "Somebody who bypassed the supervisor"
+        who = "Cortex, or somebody who reached it directly,"
     else:
         # Backticks mark commands, so a name must not bring any.
         who = f"The client {client.replace('`', chr(39))}" if client else "A client with no name"

@@ -110,7 +110,9 @@ function showSummary(level, verdict, reasons, outlook) {
 function noteItem({ level, message, client, undo }) {
   if (!undo) return element("li", { level }, ...withCommands(message));
   const href = `memory#changes${client ? `?client=${encodeURIComponent(client)}` : ""}`;
-  const way = [element("a", { href }, "See the changes"), ", or undo them and what it has done since with ", pasteable(COMMAND.exec(undo)[1])];
+  const later = client === null ? "everybody's" : "that client's";
+  const command = pasteable(undo.slice("cortex-supervisor ".length));
+  const way = [element("a", { href }, "See the changes"), `, or undo them and ${later} later ones with `, command];
   return element("li", { level }, `${message} `, ...way);
 }
 
@@ -328,7 +330,8 @@ function showLoss(turnedAway) {
   byId("past").hidden = true;
   if (last) {
     fill(byId("as-of"), `The last known state, as of ${clock(known.now, true)}. It may have changed since.`);
-    showCortex(known);
+    const wasStopped = last.stopped && known.cortex.state === "running" && known.cortex.owned;
+    showCortex(wasStopped ? { ...last, cortex: { ...last.cortex, state: "stopped" } } : known);
     showFeatures(last, turnedAway ? "unknown" : "no answer");
   }
   if (turnedAway) {
