@@ -27,11 +27,11 @@ def test_updates_are_no_deletion_and_a_deletion_is_told_until_its_command_undoes
         budget = create(daemon, {"subject": "agent:a", "predicate": "budget", "object": value})
         if value < 29:
             delete(daemon, budget, "careful")
-    for entry in [create(daemon, api.triple(number)) for number in range(12)]:
+    for entry in [budget, *(create(daemon, api.triple(number)) for number in range(12))]:
         delete(daemon, entry, "-rogue's")
-    status = daemon.wait_for(lambda status: "12 of 13 triples" in str(deletions(status)))
+    status = daemon.wait_for(lambda status: "13 of 13 triples" in str(deletions(status)))
     [note] = deletions(status)
-    assert note["client"] == "-rogue's"
+    assert note["client"] == "-rogue's"  # The other only updated, though its last value has gone too.
     assert find_deletions(daemon.layout.archive, time.time() + DAY)[0] == []
 
     daemon.stop()

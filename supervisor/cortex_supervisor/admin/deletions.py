@@ -18,22 +18,25 @@ LOOK_SECONDS = 1.0
 REFRESH_SECONDS = 600.0
 _SHARE_OF_A_CORE = 0.02
 
-# An update is a delete and then a create, so a triple whose subject and predicate have a later value is not gone.
+# An update is a delete and then a create, so a triple whose subject and predicate got a later value is not gone.
 # What a restore deletes, the owner has seen and confirmed.
 _DELETES = f"""
     WITH gone AS MATERIALIZED (
-        SELECT number, at, client, write, store, subject, predicate
+        SELECT number, at, client, store, subject, predicate, created_at
         FROM changes AS c INDEXED BY expiring_changes CROSS JOIN entries ON n = entry
         WHERE (repeats OR NOT stores) AND NOT stores AND NOT repeats AND at > ? AND NOT live AND content NOT NULL
         AND (client ISNULL OR client || ':' NOT GLOB '{RESTORE}:*')
         AND NOT EXISTS (SELECT 1 FROM changes WHERE entry = n AND number > c.number AND stores)
     ), latest AS MATERIALIZED (
-        SELECT subject, predicate, max(last_write) AS write FROM entries INDEXED BY live_by_subject
-        WHERE live AND store = 'triples' AND subject IN (SELECT subject FROM gone) GROUP BY subject, predicate
+        SELECT subject, predicate, max(created_at) AS at FROM (
+            SELECT subject, predicate, created_at FROM entries INDEXED BY live_by_subject
+            WHERE live AND store = 'triples' AND subject IN (SELECT subject FROM gone)
+            UNION ALL SELECT subject, predicate, created_at FROM gone WHERE store = 'triples'
+        ) GROUP BY subject, predicate
     ), minutes AS (
-        SELECT json_array(min(number), max(at), client, store, count(*)) AS row
-        FROM gone LEFT JOIN latest USING (subject, predicate) WHERE NOT coalesce(latest.write > gone.write, 0)
-        GROUP BY client, store, CAST(at / 60 AS INTEGER)
+        SELECT json_array(min(number), max(gone.at), client, store, count(*)) AS row
+        FROM gone LEFT JOIN latest USING (subject, predicate) WHERE NOT coalesce(latest.at > gone.at, 0)
+        GROUP BY client, store, CAST(gone.at / 60 AS INTEGER)
     )
     SELECT json_group_array(json(row)) FROM minutes
 """
@@ -56,7 +59,7 @@ async def watch_deletions(report: Report) -> None:
 def find_deletions(archive: Path, now: float) -> tuple[list[Deletion], float]:
     """With the CPU time that it took."""
     began = time.thread_time()
-    with closing(sqlite3.connect(f"{archive.absolute().as_uri()}?mode=ro", uri=True)) as connection:
+    with closing(sqlite3.connect(f"{archive.absolute().as_uri()}?mode=ro", timeout=0, uri=True)) as connection:
         connection.execute("BEGIN")
         rows = json.loads(connection.execute(_DELETES, [now - DAY]).fetchone()[0])
         deletions = large_deletions(map(Deletes._make, rows), count_live(connection))
