@@ -16,8 +16,6 @@ from tests.support.net import wait_until
 
 pytestmark = pytest.mark.slow
 
-KEYS = {"Tab": 9, "Escape": 27, "Home": 36}
-
 
 @pytest.fixture
 def daemon(make_daemon):
@@ -40,23 +38,18 @@ def paste(daemon, command):
     return done.stdout
 
 
-async def press(page, key):
-    for kind in ("rawKeyDown", "keyUp"):
-        await page.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=KEYS[key])
-
-
 async def tab_to(page, selector):
     for _ in range(40):
-        await press(page, "Tab")
+        await page.press("Tab")
         if await page.evaluate(f"document.activeElement.matches('{selector}')"):
             return
     raise AssertionError(f"Tab does not reach {selector}")
 
 
 async def test_a_bad_outage_and_a_repair_stay_in_the_summary_after_a_slight_outage(page, daemon):
-    store(daemon.start(), 20)
-    await page.visit(daemon)
+    await page.visit(daemon.start())
     await page.shows("#past", "No outage")
+    store(daemon, 20)
     daemon.stop()
     await page.shows("#verdict", "Supervisor stopped")
     shutil.rmtree(daemon.layout.database)
@@ -124,6 +117,8 @@ async def test_who_deleted_everything_is_told_with_a_way_back_that_works_from_th
     paste(daemon, f"{await page.evaluate('getSelection().toString()')} --yes")
     assert len(api.stored_triples(daemon.http)) == 20
     await page.wait_for("!document.querySelector('#summary').innerText.includes('deleted 20')")
+    await page.click("memory", within="nav")
+    await page.wait_for("location.pathname == '/_supervisor/memory' && document.body?.innerText.includes('test')")
 
 
 async def test_a_stop_while_cortex_had_failed_leaves_the_last_known_state_marked_as_such(page, daemon):
@@ -148,10 +143,10 @@ async def test_focus_survives_new_entries_and_the_charts_answer_keys_and_know_th
     await page.visit(daemon)
     await page.shows("#rate .legend", "answered 3")
     await tab_to(page, "#rate .picture")
-    await press(page, "Home")
+    await page.press("Home")
     assert re.match(r"at \d\d.\d\d.\d\d", await page.text("#rate .when"))
     assert "answered 0" not in await page.text("#rate .legend")
-    await press(page, "Escape")
+    await page.press("Escape")
     assert await page.text("#rate .when") == "in all"
 
     box = await page.evaluate("document.querySelector('#rate svg').getBoundingClientRect().toJSON()")

@@ -158,11 +158,10 @@ def test_2000_memories_are_all_kept(daemon):
     for fault in (kill_cortex, kill_both):
         fault(daemon)
         assert api.stored_memories(daemon.http) == names
+        daemon.wait_for(lambda status: status["outage"] is None, "the outage's record")
     assert {each["id"] for each in accepted(daemon.http.post(api.RECALL, {}))} == ids
     assert accepted(daemon.http.get(f"{MEMORY}/stats"))["stm_capacity"] == 100_000
-    status = daemon.wait_for(lambda status: status["outage"] is None, "the end of the outage")
-    resent = sum(each["figures"]["resent"] for each in status["incidents"] if each["kind"] == "recovery")
-    assert (resent >= 2000, daemon.incidents("repair")) == (True, [])
+    assert ("resent 2,000 writes" in " ".join(daemon.incidents("recovery")), daemon.incidents("repair")) == (True, [])
 
 
 def test_a_store_that_was_past_its_limit_and_is_tidied_comes_back_as_it_was_left(daemon):

@@ -156,7 +156,9 @@ def test_three_short_freezes_of_cortex(daemon, agent):
         for number in range(3):
             with frozen(daemon.child_pid):
                 time.sleep(1.8)
-            daemon.wait_for(lambda status, number=number: status["lastDay"]["outages"] > number, "the outage")
+            wait_until(
+                lambda n=number: str(daemon.incidents("recovery")).count("answered nothing") > n, what="its record"
+            )
     outages = record_of(daemon, agent, "Cortex answered nothing", times=3)
     assert [each["figures"]["slowestSeconds"] >= 1.8 - DOOR_SECONDS for each in outages] == [True] * 3
     assert " outages, " in daemon.run("status").stdout

@@ -52,12 +52,12 @@ class Monitor:
                 tasks.create_task(each) for each in (self._recorder.keep_pulse(), watch_deletions(self._report))
             ]
             self.history = await in_thread(self._loaded_history)
-            save_at, saved = 0.0, self._notifications.accounts
+            save_at, saved = 0.0, self._news()
             while not view.exited:
                 seen = self._state()
                 self._look(tasks)
-                if (accounts := self._notifications.accounts) != saved or time.monotonic() >= save_at:
-                    save_at, saved = time.monotonic() + STEP, accounts
+                if (news := self._news()) != saved or time.monotonic() >= save_at:
+                    save_at, saved = time.monotonic() + STEP, news
                     await self._save()
                 pause = SETTLE_SECONDS if self._recorder.outages.is_settling else LOOK_SECONDS
                 await view.watch.until(lambda seen=seen: self._state() != seen, pause)  # type: ignore[misc]
@@ -75,6 +75,11 @@ class Monitor:
         history = TrafficHistory(self._report.layout.traffic)
         history.load(time.time())
         return history
+
+    def _news(self) -> object:
+        """What is saved at once when it changes, since a kill must not take it."""
+        outage = self._recorder.outages.present
+        return self._notifications.accounts, outage and (outage.cause, outage.ended is None)
 
     def _state(self) -> object:
         """What cannot wait for the next look. It is asked at every change of the view, so it must stay cheap."""
