@@ -58,7 +58,7 @@ def _search(_: str, quick: bool) -> Figures:
 
             client.wait_for_cortex(f"{TRIPLES}?subject=seed:1")
             with bystander(ours.port) as waits:
-                before = _cpu_seconds(ours.pid)
+                before, resident = _cpu_seconds(ours.pid), resident_mib(ours.pid)
                 built = timed(lambda: wait_for(is_built, "the index", 600))
                 busy = _cpu_seconds(ours.pid) - before
                 words = [client.real(_target(" ".join(prose.words(1 + n % 3)))).ms for n in range(_QUERIES)]
@@ -76,7 +76,7 @@ def _search(_: str, quick: bool) -> Figures:
                 "bystander's 99th percentile, ms": waits.p99,
                 _BYSTANDER: waits.slowest,
                 "index, MiB": sum(file.stat().st_size for file in home.glob("data/supervisor/search.*")) / MIB,
-                "daemon, MiB": resident_mib(ours.pid),
+                "daemon's growth, MiB": resident_mib(ours.pid) - resident,
             }
 
 

@@ -42,8 +42,8 @@ CATCHING_UP_SECONDS = 30.0
 """How long it waits for one that has only fallen behind."""
 LOOK_SECONDS = 1.0
 RETRY_SECONDS = 60.0
-BUSY_WRITES = 200
-"""With more writes than this between two looks, the index takes one batch at each and leaves the rest to clients."""
+BUSY_RATE, BUSY_SHARE, LONGEST_REST = 200, 0.02, 10.0
+"""While clients write more often than that each second, the index takes only that share of the time."""
 
 
 class _Discarded(SupervisorError):
@@ -82,21 +82,23 @@ class Search:
 
     async def run(self) -> None:
         """Does in the background what the next search would have to wait for."""
-        archive, feed = self._archive, self._archive.feed
-        last, seen, is_busy = feed.last, None, True
+        feed, seen, is_busy = self._archive.feed, None, True
+        await asyncio.sleep(LOOK_SECONDS)  # A start has more urgent work.
         while True:
+            started, last = time.monotonic(), feed.last
+            state = feed.applied, self._protected_names
+            if self._behind or not self._index or state != seen:
+                try:
+                    await self._catch_up(0 if is_busy else LOOK_SECONDS)
+                    seen = state
+                except (SupervisorError, JournalError) as error:
+                    log.warning("cannot bring the search index up to date", error=str(error))
+                    await asyncio.sleep(RETRY_SECONDS)
+                    continue
             if is_busy or not self._behind:
-                await asyncio.sleep(LOOK_SECONDS)
-            is_busy = feed.last - last > BUSY_WRITES or archive.state != "ready"
-            last, state = feed.last, (feed.applied, self._protected_names)
-            if self._index and not self._behind and state == seen:
-                continue
-            try:
-                await self._catch_up(0 if is_busy else LOOK_SECONDS)
-                seen = state
-            except (SupervisorError, JournalError) as error:
-                log.warning("cannot bring the search index up to date", error=str(error))
-                await asyncio.sleep(RETRY_SECONDS)
+                rest = min((time.monotonic() - started) / BUSY_SHARE, LONGEST_REST) if is_busy and self._behind else 0
+                await asyncio.sleep(max(rest, LOOK_SECONDS))
+            is_busy = feed.last - last > BUSY_RATE * (time.monotonic() - started) or self._archive.state != "ready"
 
     async def discard(self) -> None:
         """Deletes the file, and with it the remains of deleted entries. A new one is made when it is next needed."""
