@@ -38,6 +38,8 @@ def test_the_commands_do_what_the_page_says(make_daemon):
         if re.search(r"^read_all\b(?!\()", commands, re.MULTILINE)
     ]
     assert len(reads) == 4 and all('"tea"' in output and '"coffee"' in output for output in reads)
+    [found] = [output for commands, output in zip(steps, shown, strict=True) if "supervisor search" in commands]
+    assert found.strip().splitlines()[1].split()[-4:] == ["me", "ada", "likes", '"coffee"']
     [export] = [output for commands, output in zip(steps, shown, strict=True) if "export\n" in commands]
     assert re.findall(r'"object": ?"(\w+)"', export) in (["tea", "coffee"], ["coffee", "tea"])
     assert not folder.exists() and not (daemon.home / ".local").exists()
