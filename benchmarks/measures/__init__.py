@@ -2,6 +2,7 @@
 
 from benchmarks.measures import (
     backlog,
+    bulk,
     commands,
     crashes,
     crowding,
@@ -29,6 +30,7 @@ _MODULES = (
     upkeep,
     year,
     backlog,
+    bulk,
     footprint,
     commands,
     search,
