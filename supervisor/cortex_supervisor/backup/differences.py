@@ -60,6 +60,8 @@ def undoer_of(client: str) -> str:
 
 
 def between(held: Sequence[Stored], wanted: Sequence[Stored]) -> Difference:
+    if not (held and wanted):
+        return Difference(wanted, held)
     held_ids, wanted_ids = ({each for entry in side for each in entry.ids} for side in (held, wanted))
     missing = [entry for entry in wanted if held_ids.isdisjoint(entry.ids)]
     return Difference(missing, [entry for entry in held if wanted_ids.isdisjoint(entry.ids)])

@@ -29,7 +29,6 @@ _TABLES = f"""
     CREATE TABLE heading (number, client, total, as_of);
     CREATE TABLE steps (done INTEGER PRIMARY KEY, method, target, body, id, created_at, earlier_ids);
     CREATE TEMP TABLE changes (store, method, target, body, id, created_at, earlier_ids);
-    CREATE UNIQUE INDEX temp.kept_ids ON changes (id) WHERE method = 'POST' AND id != '' AND store != 'triples';
     BEGIN;
 """
 _PATHS = {"triples": f"{API}/triples", "memories": f"{API}/memory", "proofs": f"{API}/proofs"}
@@ -109,7 +108,7 @@ def towards(wanted: Keyed, archive: Records) -> Iterator[Difference]:
 def adding(wanted: Keyed, archive: Records) -> Iterator[Difference]:
     """A live entry stands for a wanted one that says the same, and for one with its id, as a listing shows it."""
     for add, twins in towards(wanted, archive):
-        missing = [entry for entry in add if entry.store == Store.TRIPLES or not archive.is_taken(entry.id)]
+        missing = [entry for entry in add if entry.store == "triples" or not archive.is_taken(entry.id)]
         yield Difference(missing[len(twins) :])
 
 
@@ -124,10 +123,14 @@ def write(
     summary = Summary()
     with closing(sqlite3.connect(path, isolation_level=None)) as plan:
         plan.executescript(_TABLES)
-        insert = "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        for *request, entry_id, created_at, earlier in _changes(differences, archive, protected, summary):
-            if not plan.execute(insert, (*request, entry_id, created_at, earlier)).rowcount:
-                plan.execute(insert, (*request, "", created_at, ""))  # Two entries cannot answer to one old id.
+        changes = _changes(differences, archive, protected, summary)
+        plan.executemany("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", changes)
+        # Two entries cannot answer to one old id.
+        keeping = "method = 'POST' AND store != 'triples'"
+        plan.execute(
+            f"""UPDATE changes SET id = '', earlier_ids = ''
+            WHERE {keeping} AND rowid NOT IN (SELECT min(rowid) FROM changes WHERE {keeping} GROUP BY id)"""
+        )
         # Deletes go first, since they make room for memories.
         plan.execute(
             """INSERT INTO steps SELECT NULL, method, target, body, id, created_at, earlier_ids FROM changes
@@ -187,8 +190,9 @@ def _changes(
                 continue
             summary.add.take(entry)
             summary.protected += entry.is_protected(protected)
-            ids = [each for each in entry.ids if entry.store == Store.TRIPLES or not archive.is_taken(each, entry)] or [
-                ""
-            ]
-            target = _CREATES.get(entry.kind, _PATHS[entry.store])
+            if (kind := entry.kind) == "triple":
+                yield entry.store, "POST", _PATHS["triples"], body, entry.id, entry.created_at, ""
+                continue
+            ids = [each for each in entry.ids if not archive.is_taken(each, entry)] or [""]
+            target = _CREATES.get(kind, _PATHS[entry.store])
             yield entry.store, "POST", target, body, ids[0], entry.created_at, ",".join(ids[1:])

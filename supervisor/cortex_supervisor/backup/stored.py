@@ -10,8 +10,8 @@ from cortex_supervisor.archive.changes import changes_of
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.memories import as_request
 from cortex_supervisor.cortex.messages import BODY_LIMIT, Request, as_json
-from cortex_supervisor.cortex.protected import names_any
-from cortex_supervisor.cortex.requests import body_for
+from cortex_supervisor.cortex.protected import spells_any
+from cortex_supervisor.cortex.requests import body_for, body_for_triple
 from cortex_supervisor.cortex.routes import Kind, Route, Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.journal.write import Write
@@ -19,6 +19,8 @@ from cortex_supervisor.journal.write import Write
 JSON = "application/json"
 CHECKPOINT = as_json(Kind.CHECKPOINT)
 _NEVER_TOO_LARGE = BODY_LIMIT // 8
+_TRIPLES = Store.TRIPLES.value  # Looking up a member of an enum is slow, for what is done once a row.
+_decode = json.JSONDecoder().raw_decode
 
 
 class Stored(NamedTuple):
@@ -43,17 +45,28 @@ class Stored(NamedTuple):
 
     @property
     def kind(self) -> str:
+        if self.store == _TRIPLES:
+            return "triple"
         if self.store == Store.PROOFS:
             return "checkpoint" if self.subject == CHECKPOINT else "proof"
-        return "triple" if self.store == Store.TRIPLES else "memory"
+        return "memory"
+
+    def triple(self) -> Triple | None:
+        """None for any other entry, and for damage."""
+        if self.store != _TRIPLES:
+            return None
+        try:
+            parts, end = _decode(text := f"[{self.subject},{self.predicate},{self.content}]")
+            return Triple._make(parts) if end == len(text) else None
+        except (ValueError, TypeError):
+            return None
 
     def fields(self) -> dict[str, Any] | None:
         """Those of the request that makes it. None for a proof whose data Cortex never showed, and for damage."""
         try:
             match self.kind:
                 case "triple":
-                    parts = json.loads(f"[{self.subject},{self.predicate},{self.content}]")
-                    return dict(zip(Triple._fields, parts, strict=True))
+                    return triple._asdict() if (triple := self.triple()) else None
                 case "memory":
                     return as_request(json.loads(self.content))
                 case "checkpoint":
@@ -64,17 +77,17 @@ class Stored(NamedTuple):
 
     def body(self) -> bytes | None:
         """Of that request. None if no request makes exactly this."""
+        if triple := self.triple():
+            # An id is a checksum too. It fails for a kind of value that only Cortex's own tools can store.
+            return body_for_triple(triple) if triple.id() == self.id else None
         if (fields := self.fields()) is None:
-            return None
-        # An id is a checksum too. It fails for a kind of value that only Cortex's own tools can store.
-        if self.store == Store.TRIPLES and Triple(**fields).id() != self.id:
             return None
         if self.store == Store.PROOFS and len(body := self.content.encode()) <= BODY_LIMIT:
             return body
         return body_for(fields)
 
     def is_protected(self, names: Collection[str]) -> bool:
-        return names_any(Request("", "", body=f"{self.subject}{self.predicate}{self.content}".encode()), names)
+        return spells_any(f"{self.subject}{self.predicate}{self.content}", names)
 
     def document(self, protected: Collection[str]) -> dict[str, Any]:
         """For showing. Of a protected entry it has only the names."""
@@ -87,7 +100,7 @@ class Stored(NamedTuple):
 
 def key_of(store: str, entry_id: str, subject: str, content: str) -> str:
     """Equal for entries that say the same. A memory or proof that is put back has another id and time."""
-    if store == Store.TRIPLES:
+    if store == _TRIPLES:
         return entry_id
     said = Stored(store, entry_id, subject, None, content).fields() or [entry_id]
     return blake3(json.dumps(said, sort_keys=True).encode()).hexdigest()

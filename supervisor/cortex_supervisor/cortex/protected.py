@@ -1,7 +1,8 @@
 """Finds protected names in a request, however they are spelt."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from urllib.parse import unquote_plus
 
 from cortex_supervisor.cortex import bodies
@@ -33,12 +34,22 @@ def is_protected(route: Route, request: Request, names: Sequence[str]) -> bool:
 
 
 def has_any(text: str, names: Iterable[str]) -> bool:
-    return any(map(text.lower().__contains__, map(str.lower, names)))
+    return _finder(tuple(names))(text.lower()) is not None
+
+
+@lru_cache(maxsize=8)
+def _finder(names: tuple[str, ...]) -> Callable[[str], object]:
+    return re.compile("|".join(re.escape(name.lower()) for name in names) or "(?!)").search
 
 
 def names_any(request: Request, names: Iterable[str]) -> bool:
     """Whether one of them stands anywhere in it, even in free text."""
-    text = plain = f"{request.target}\n{request.body.decode(errors='replace')}"
+    return spells_any(f"{request.target}\n{request.body.decode(errors='replace')}", names)
+
+
+def spells_any(text: str, names: Iterable[str]) -> bool:
+    """As `has_any`, but it also sees through the escapes of JSON, SPARQL and URLs."""
+    plain = text
     if "\\" in text:
         plain = _ESCAPE.sub(lambda escape: chr(int(code, 16)) if (code := escape[1] or escape[2]) else "", text)
         plain = plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Joins surrogate pairs.

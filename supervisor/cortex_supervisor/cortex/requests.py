@@ -6,6 +6,7 @@ from typing import Any
 
 from cortex_supervisor.cortex.messages import BODY_LIMIT, as_json
 from cortex_supervisor.cortex.numbers import literal_for, shortest_literal_for
+from cortex_supervisor.cortex.triples import Triple
 
 
 def exact_json(value: object, literal: Callable[[float], str] = literal_for) -> str:
@@ -28,6 +29,13 @@ def body_for(fields: Mapping[str, Any]) -> bytes | None:
         shortened = [_whole_as_integers(it) if name == "embedding" and it else it for name, it in fields.items()]
         body = exact_json(shortened, shortest_literal_for).encode(errors="surrogatepass")
     return body if len(body) <= BODY_LIMIT else None
+
+
+def body_for_triple(triple: Triple) -> bytes | None:
+    """As `body_for`, but several times as fast."""
+    subject, predicate, value = triple
+    text = f'{{"subject":{as_json(subject)},"predicate":{as_json(predicate)},"object":{exact_json(value)}}}'
+    return body if len(body := text.encode(errors="surrogatepass")) <= BODY_LIMIT else body_for(triple._asdict())
 
 
 def _whole_as_integers(numbers: list[float]) -> list[float]:
