@@ -14,7 +14,7 @@ from benchmarks import BenchError
 from benchmarks.client import count_triples, triple
 from benchmarks.daemon import Daemon, daemon, started
 from benchmarks.measure import Figures, Measure, Target, figure
-from benchmarks.processes import environment, scratch
+from benchmarks.processes import cpu_percent, environment, scratch, wait_for
 from cortex_supervisor import sqlite
 from cortex_supervisor.archive.changes import Change, ending, of_triple
 from cortex_supervisor.archive.file import ArchiveFile
@@ -35,6 +35,7 @@ _DAEMON_CPU = "daemon's CPU, s"
 _CORTEX_CPU = "Cortex's CPU, s"
 _PEAK = "command's peak, MiB"
 _PAGE = 1000
+_IDLE_PERCENT = 3
 
 # A child's peak starts at the size of the process that forked it, so a small one stands between it and us.
 _METER = """
@@ -79,6 +80,8 @@ def _metered(ours: Daemon, name: str, *arguments: str | Path) -> Figures:
     if done.returncode:
         raise BenchError(f"`{name}` exited with {done.returncode}: {done.stderr}")
     seconds, (cpu, peak) = time.monotonic() - began, map(float, done.stdout.split())
+    # The archive and its search index take in the last writes after the command has ended.
+    wait_for(lambda: cpu_percent([ours.pid], 1) < _IDLE_PERCENT, "the daemon to fall idle", 600)
     servers = {key: used(pid) - before[key] for key, pid in pids.items()}
     return {_COMMAND_CPU: cpu, **servers, "seconds": seconds, _PEAK: peak}
 

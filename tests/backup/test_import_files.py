@@ -3,12 +3,16 @@
 import gzip
 import io
 import json
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from cortex_supervisor.backup import json_items
+from cortex_supervisor.backup import exports, json_items
 from cortex_supervisor.backup.exports import gathered, line_of
 from cortex_supervisor.backup.json_items import BadInput, read_items
+from cortex_supervisor.cortex.requests import body_for
 from cortex_supervisor.cortex.triples import Triple
 from tests.support.backup import EVERY_KIND_OF_VALUE, ODD_NAMES
 
@@ -114,3 +118,23 @@ def test_a_bad_line_is_named_by_number(cause):
 def test_a_file_that_cannot_be_taken_whole_is_refused(content, message):
     with pytest.raises(BadInput, match=message):
         read(content)
+
+
+_TEXT = st.text(st.sampled_from('a<>"\\\n\0é\u2028\U0001f600\ud800'), max_size=3)
+_SCALAR = _TEXT | st.sampled_from([None, True, False, 0, -1, 1.0, 0.1, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 2**64])
+_VALUE = _SCALAR | st.lists(_TEXT, max_size=1) | st.dictionaries(st.sampled_from(["node", "other"]), _SCALAR)
+
+
+@given(st.fixed_dictionaries({"subject": _TEXT | _SCALAR, "predicate": _TEXT, "object": _VALUE}))
+def test_the_short_way_for_plain_triples_gives_what_a_trial_as_a_request_gives(fields):
+    def outcome():
+        try:
+            (entry,) = read(json.dumps(fields))
+        except BadInput as error:
+            return str(error)
+        assert entry.body() == body_for(entry.fields())
+        return entry
+
+    with mock.patch.object(exports, "_if_plain", lambda _: None):
+        tried = outcome()
+    assert outcome() == tried

@@ -11,15 +11,16 @@ from typing import Any
 from cortex_supervisor.archive.changes import Change, of_memory, of_proof, of_triple
 from cortex_supervisor.backup.json_items import BadInput, Item
 from cortex_supervisor.backup.records import Keyed
-from cortex_supervisor.backup.stored import JSON, Stored
+from cortex_supervisor.backup.stored import JSON, NEVER_TOO_LARGE, Stored
 from cortex_supervisor.cortex import bodies
 from cortex_supervisor.cortex.bodies import shapes
 from cortex_supervisor.cortex.bodies.hazards import find_hazard
 from cortex_supervisor.cortex.memories import snapshot_entry
 from cortex_supervisor.cortex.messages import as_json
+from cortex_supervisor.cortex.numbers import I64_MAX
 from cortex_supervisor.cortex.requests import body_for
 from cortex_supervisor.cortex.routes import PROOF_TYPES, Kind, Store
-from cortex_supervisor.cortex.triples import bare
+from cortex_supervisor.cortex.triples import Triple, bare
 
 VERSION = 1
 LINE_START = b'{"version":%d,"kind":' % VERSION
@@ -33,6 +34,7 @@ _FIELDS = {
 _MEMORY_DEFAULTS: dict[str, object] = {"tags": [], "importance": 0.7, "embedding": None}
 _ID = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DIGEST = re.compile(r"[0-9a-f]{64}|[0-9a-f]{16}")
+_MICROSECONDS = re.compile(r"[0-9]{15,17}")
 _METADATA = shapes.record(
     {
         "submitter": shapes.optional(shapes.text),
@@ -73,7 +75,7 @@ def gathered(items: Iterable[Item]) -> Iterator[Keyed]:
         # Lines with one id are one entry, said twice. Those with none are twins.
         columns = "key, store, id, subject, predicate, content, min(created_at), earlier_ids"
         rows = sorter.execute(f"SELECT {columns} FROM read GROUP BY key, iif(id = '', rowid, id) ORDER BY key")
-        yield ((row[0], Stored(*row[1:])) for row in rows)
+        yield ((row[0], Stored._make(row[1:])) for row in rows)
 
 
 def _rows(items: Iterable[Item]) -> Iterator[tuple[object, ...]]:
@@ -95,11 +97,11 @@ def _checked(value: object) -> Stored:
         raise ValueError("expected a JSON object")
     store, entry_id, subject, predicate, content, _, _ = _read(value)
     earlier = value.get("earlier_ids") or []
-    if not isinstance(earlier, list) or not all(isinstance(each, str) and _ID.fullmatch(each) for each in earlier):
+    if earlier and not (isinstance(earlier, list) and all(isinstance(it, str) and _ID.fullmatch(it) for it in earlier)):
         raise ValueError("earlier_ids must be a list of ids")
-    entry = Stored(store, entry_id, subject or "", predicate, content or "", _date(value), ",".join(earlier))
-    name, fitting = ("id", entry_id) if store == Store.TRIPLES else ("checksum", _checksum(entry))
-    if isinstance(given := value.get(name), str) and _DIGEST.fullmatch(given) and given != fitting:
+    entry = Stored(str(store), entry_id, subject or "", predicate, content or "", _date(value), ",".join(earlier))
+    name, fitting = ("id", entry_id) if entry.kind == "triple" else ("checksum", _checksum(entry))
+    if (given := value.get(name)) != fitting and isinstance(given, str) and _DIGEST.fullmatch(given):
         raise ValueError(
             f"it no longer fits its {name}. A tool may have changed its text, or a number as jq 1.6 does with "
             f'long ones and with 1.0. If you meant to change it, remove its "id"{" and checksum" * (name != "id")}'
@@ -116,9 +118,7 @@ def _date(value: dict[str, Any]) -> float:
     if not (given := value.get("created_at")):
         return 0.0
     try:
-        at = (
-            int(given) / 1e6 if re.fullmatch(r"[0-9]{15,17}", str(given)) else datetime.fromisoformat(given).timestamp()
-        )
+        at = int(given) / 1e6 if _MICROSECONDS.fullmatch(str(given)) else datetime.fromisoformat(given).timestamp()
     except (TypeError, ValueError, OverflowError):
         raise ValueError("created_at must be a time such as 2026-05-01T14:30:00Z") from None
     return max(0.0, at)
@@ -141,6 +141,8 @@ def _read(value: dict[str, Any]) -> Change:
         }
     if kind == "triple" and "kind" not in value:
         fields = _with_bare_names(fields)
+    if kind == "triple" and (triple := _if_plain(fields)):
+        return of_triple(triple.id(), triple, 0, None)
     if (body := body_for(fields)) is None:
         raise ValueError("it is larger than the 1 MiB that Cortex takes")
     if kind == "triple":
@@ -157,6 +159,23 @@ def _read(value: dict[str, Any]) -> Change:
     elif bodies.read(_PROOF, JSON, body)["proof_type"] not in PROOF_TYPES:
         raise ValueError(f"proof_type must be one of {', '.join(PROOF_TYPES)}")
     return of_proof(entry_id, Kind(kind), body.decode(), 0, None)
+
+
+def _if_plain(fields: dict[str, Any]) -> Triple | None:
+    """Most triples are ones that Cortex plainly takes as they are. Those need no trial as a request, which is slow."""
+    subject, predicate, value = fields.get("subject"), fields.get("predicate"), fields.get("object")
+    text = value
+    if isinstance(value, dict) and len(value) == 1:
+        text = value.get("node")
+    elif isinstance(value, int) and abs(value) <= I64_MAX:
+        text = ""
+    if not (
+        subject and predicate and isinstance(subject, str) and isinstance(predicate, str) and isinstance(text, str)
+    ):
+        return None
+    # A surrogate, which Cortex refuses, is neither ASCII nor printable.
+    is_plain = len(whole := subject + predicate + text) <= NEVER_TOO_LARGE and (whole.isascii() or whole.isprintable())
+    return Triple(subject, predicate, fields["object"]) if is_plain else None
 
 
 def _with_bare_names(fields: dict[str, Any]) -> dict[str, Any]:

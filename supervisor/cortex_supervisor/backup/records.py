@@ -112,7 +112,7 @@ class Records:
         if cut:
             return ((key, life.entry) for key, life in self._lives("true", cut) if was_live(life, cut))
         rows = self._connection.execute(f"SELECT {_KEY}, {ENTRY} FROM entries AS e WHERE live ORDER BY key, n")
-        return ((row[0], Stored(*row[1:])) for row in rows)
+        return ((row[0], Stored._make(row[1:])) for row in rows)
 
     def changed_since(self, cut: Cut) -> Iterator[tuple[str, Life]]:
         return self._lives("n IN (SELECT entry FROM changes WHERE number >= :number)", cut)
@@ -150,8 +150,7 @@ class Records:
         names = {"client": client, "subject": subject and as_json(subject), "bare": subject and as_json(bare(subject))}
         arguments = {"since": since, "until": until, "number": self.last_change + 1, "entry": 0, **names}
         while page := self._connection.execute(_EVENTS, arguments).fetchall():
-            for number, _, at, action, by, *parts in page:
-                yield Event(number, at, action, by, Stored(*parts))
+            yield from [Event(row[0], row[2], row[3], row[4], Stored._make(row[5:])) for row in page]
             arguments |= {"number": page[-1][0], "entry": page[-1][1]}
 
     def copy_to(self, path: Path) -> None:

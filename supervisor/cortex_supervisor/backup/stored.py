@@ -18,7 +18,8 @@ from cortex_supervisor.journal.write import Write
 
 JSON = "application/json"
 CHECKPOINT = as_json(Kind.CHECKPOINT)
-_NEVER_TOO_LARGE = BODY_LIMIT // 8
+NEVER_TOO_LARGE = BODY_LIMIT // 8
+"""Text of this length fits in a request, however it has to be escaped."""
 _TRIPLES = Store.TRIPLES.value  # Looking up a member of an enum is slow, for what is done once a row.
 _decode = json.JSONDecoder().raw_decode
 
@@ -108,13 +109,13 @@ def key_of(store: str, entry_id: str, subject: str, content: str) -> str:
 
 def check_restorable(route: Route, request: Request) -> None:
     """Raises InvalidBody for a write that would store something which no request could put back."""
-    if request.size > _NEVER_TOO_LARGE and route.kind in (Kind.TRIPLE, Kind.BATCH, Kind.EVENTS, Kind.REMEMBER):
+    if request.size > NEVER_TOO_LARGE and route.kind in (Kind.TRIPLE, Kind.BATCH, Kind.EVENTS, Kind.REMEMBER):
         try:
             changes = changes_of(Write(0, route, request))
         except bodies.InvalidBody:
             return
         for store, entry_id, subject, predicate, content, _, _ in changes:
             entry = Stored(store, entry_id, subject or "", predicate, content or "")
-            if len(f"{subject}{predicate}{content}") > _NEVER_TOO_LARGE and entry.body() is None:
+            if len(f"{subject}{predicate}{content}") > NEVER_TOO_LARGE and entry.body() is None:
                 message = "It would store an entry of more than 1 MiB, which could not be put back after a loss."
                 raise bodies.InvalidBody(413, "PAYLOAD_TOO_LARGE", message)

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +26,7 @@ _CLOCK = re.compile(r"(\d\d?)(:.+)")  # Without the colon, 10 may be a span that
 _UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NOUNS = {"triples": "triple", "memories": "memory", "proofs": "proof"}
 _LONGEST_PART = 80
+_HIDDEN = "(protected)"
 _as_text = json.JSONEncoder(ensure_ascii=False).encode
 
 TIME_FORMS = "a time such as 14:30 (today) or 2026-05-01T14:30, or a span back from now such as 90s, 2h or 3d"
@@ -68,12 +68,7 @@ def exact_time(at: float) -> str:
 
 def local_time(at: float) -> str:
     """With its offset, so that it names one moment even in the hour that repeats in autumn."""
-    return _local_second(math.floor(at))
-
-
-@lru_cache(maxsize=1)  # The lines of a history come in runs.
-def _local_second(second: int) -> str:
-    return datetime.fromtimestamp(second, UTC).astimezone().isoformat()
+    return datetime.fromtimestamp(math.floor(at), UTC).astimezone().isoformat()
 
 
 class Owner:
@@ -136,9 +131,13 @@ def in_words(counts: Mapping[str, int]) -> str:
 
 
 def entry_line(entry: "Stored", protected: Collection[str]) -> str:
-    fields = entry.document(protected)
-    names = [fields[name] for name in ("subject", "predicate", "entry_type", "proof_type") if name in fields]
-    values = [fields[name] for name in ("object", "data", "proof_data", "label") if name in fields]
-    shown = ["(protected)"] if "protected" in fields else list(map(_as_text, values))
-    parts = [part if len(part) <= _LONGEST_PART else f"{part[:_LONGEST_PART]}..." for part in (*names, *shown)]
-    return printable(f"{entry.kind:6}  {'  '.join(parts)}")
+    if triple := entry.triple():  # Most rows are these, and a document for each would double the time.
+        parts = [*triple[:2], _HIDDEN if entry.is_protected(protected) else _as_text(triple.object)]
+    else:
+        fields = entry.document(protected)
+        values = [_as_text(fields[name]) for name in ("data", "proof_data", "label") if name in fields]
+        names = [fields[name] for name in ("entry_type", "proof_type") if name in fields]
+        parts = names + ([_HIDDEN] if "protected" in fields else values)
+    if len(line := "  ".join(parts)) > _LONGEST_PART:
+        line = "  ".join([part if len(part) <= _LONGEST_PART else f"{part[:_LONGEST_PART]}..." for part in parts])
+    return printable(f"{entry.kind:6}  {line}")
