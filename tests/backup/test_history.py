@@ -96,5 +96,5 @@ def test_with_no_daemon_it_goes_through_the_pager_on_a_terminal(daemon):
     daemon.stop()
     daemon.env |= {"PAGER": "sed s/^/paged:/", "TERM": "xterm"}
     code, shown = on_a_terminal(daemon, "history")
-    assert code == 0 and "Searching..." in shown and "paged:CHANGE" in shown
+    assert code == 0 and "paged:CHANGE" in shown
     assert succeed(daemon, "history").startswith("CHANGE")

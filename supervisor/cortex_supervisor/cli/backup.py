@@ -70,7 +70,8 @@ def accept_loss(config: Path | None, as_json: bool) -> None:
 
     This clears data_missing. It deletes nothing, and the backups of what was lost stay. Works with or without a daemon.
     """
-    outcome = perform(config, "POST archive/accept-loss")
+    with Progress("Accepting the loss"):
+        outcome = perform(config, "POST archive/accept-loss")
     accepted = "Going on with what the data folder holds now. Any backups of what was lost stay until you delete them."
     report(outcome, accepted if outcome["accepted"] else "No data is known to be missing.", as_json=as_json)
 

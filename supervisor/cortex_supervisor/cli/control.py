@@ -6,7 +6,7 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import report
+from cortex_supervisor.cli.terminal import Progress, report
 
 _DATA_DIR = "cortex.dataDir"
 
@@ -24,9 +24,11 @@ def restart(config: Path | None, whole: bool, as_json: bool) -> None:
     if whole:
         from cortex_supervisor.launch.replace import replace
 
-        answer = replace(config)
+        with Progress("Replacing the daemon"):
+            answer = replace(config)
     else:
-        answer = client.connect(client.layout_of(config)).post("restart")
+        with Progress("Restarting Cortex"):
+            answer = client.connect(client.layout_of(config)).post("restart")
     report(answer, str(answer["message"]), as_json=as_json)
 
 
@@ -41,7 +43,8 @@ def stop(config: Path | None, as_json: bool) -> None:
     from cortex_supervisor.launch import stop as stopping
 
     layout = client.layout_of(config)
-    outcome = stopping.stop(config)
+    with Progress("Stopping"):
+        outcome = stopping.stop(config)
     report(outcome, stopping.describe(outcome, layout), as_json=as_json)
 
 
@@ -53,7 +56,8 @@ def reload(config: Path | None, as_json: bool) -> None:
 
     Names the keys that changed, and those that need a restart. If the settings are wrong, the old ones stay.
     """
-    answer = client.connect(client.layout_of(config)).post("reload")
+    with Progress("Reloading"):
+        answer = client.connect(client.layout_of(config)).post("reload")
     cortex, daemon = answer["needCortexRestart"], answer["needDaemonRestart"]
     groups = {
         "Now in force": [key for key in answer["changed"] if key not in cortex + daemon],

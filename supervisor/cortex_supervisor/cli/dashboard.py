@@ -9,7 +9,7 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import report, say
+from cortex_supervisor.cli.terminal import Progress, report, say
 
 
 @click.command(epilog=examples("dashboard", "dashboard --print"))
@@ -22,8 +22,9 @@ def dashboard(config: Path | None, only_print: bool, as_json: bool) -> None:
     Where there is no browser to open, it prints the address. That holds a key, which works until the daemon stops and
     unlocks nothing else.
     """
-    daemon = client.connect(client.layout_of(config))
-    given, page = daemon.post("memory/key"), f"{daemon.url}/_supervisor/memory"
+    with Progress("Waiting for an answer"):
+        daemon = client.connect(client.layout_of(config))
+        given, page = daemon.post("memory/key"), f"{daemon.url}/_supervisor/memory"
     # After the #, a key is in no request, log or referrer. A browser's command line gets only a ticket for it.
     if not (only_print or as_json) and _has_desktop() and webbrowser.open(f"{page}#key={given['ticket']}"):
         say(f"Opened {page} in your browser. For an address to paste into another, add --print.")

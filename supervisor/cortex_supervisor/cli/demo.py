@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from cortex_supervisor.cli.common import FILE, PROGRAM, examples, scratch_folder
-from cortex_supervisor.cli.terminal import say
+from cortex_supervisor.cli.terminal import Progress, say
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.settings.layers import PREFIX, Values, merge
 
@@ -30,7 +30,7 @@ def demo(config: Path | None) -> None:
     from cortex_supervisor import daemon, standin
     from cortex_supervisor.cortex.binary import locate
 
-    with scratch_folder("cortex-demo-") as folder:
+    with scratch_folder("cortex-demo-") as folder, ExitStack() as starting:
         hidden = _hide_own_settings(folder)
         wanted = _read_settings(config) if config else {}
         wanted.get("supervisor", {}).pop("upstreamPort", None)
@@ -43,10 +43,12 @@ def demo(config: Path | None) -> None:
         settings = folder / "settings.json5"
         settings.write_text(json.dumps(merge([wanted, _throwaway_settings(folder, binary)]), indent=2))
         say(f"Starting the demo on {which}.")
+        starting.enter_context(Progress("Starting"))
 
         def announce(url: str) -> None:
             # To the daemon SIGHUP means reload. Here it means that the terminal has closed.
             signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+            starting.close()
             say(_things_to_try(url, settings, hidden))
 
         daemon.run(settings, {}, log_file=Layout(folder / "data").log, on_ready=announce, replaceable=False)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import coloured, print_json, printable
+from cortex_supervisor.cli.terminal import Progress, coloured, print_json, printable
 from cortex_supervisor.words import counted
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
@@ -25,7 +25,9 @@ def doctor(ctx: click.Context, config: Path | None, notify: bool, as_json: bool)
     """
     from cortex_supervisor.doctor import examine
 
-    findings = [(topic, finding) for topic, found in examine(config, notify=notify).items() for finding in found]
+    with Progress("Examining"):
+        examined = examine(config, notify=notify)
+    findings = [(topic, finding) for topic, found in examined.items() for finding in found]
     levels = [finding.level for _, finding in findings]
     faults, warnings = levels.count("fault"), levels.count("warning")
     if as_json:

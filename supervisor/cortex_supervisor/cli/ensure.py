@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from cortex_supervisor.cli.common import SECONDS, config_option, examples, json_option
-from cortex_supervisor.cli.terminal import report, say
+from cortex_supervisor.cli.terminal import Progress, report, say
 from cortex_supervisor.launch.drift import mayros_notes
 from cortex_supervisor.launch.start import TIMEOUT, find_or_start
 
@@ -62,7 +62,8 @@ def execute(config: Path | None, timeout: float, command: tuple[str, ...]) -> No
 
 
 def _ensure(config: Path | None, timeout: float) -> str:
-    url, notes = find_or_start(config, timeout, lambda why: say(f"waiting for the daemon: {why}.", err=True))
+    with Progress("Waiting for the daemon"):
+        url, notes = find_or_start(config, timeout, lambda why: say(f"waiting for the daemon: {why}.", err=True))
     for note in (*notes, *mayros_notes(config)):
         say(f"note: {note}", err=True)
     return url

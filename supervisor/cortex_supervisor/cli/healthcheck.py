@@ -9,7 +9,7 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import SECONDS, config_option, examples, json_option, parse_url
-from cortex_supervisor.cli.terminal import printable, report
+from cortex_supervisor.cli.terminal import Progress, printable, report
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 
 _VERDICTS: tuple[str, ...] = get_args(client.Verdict)
@@ -57,6 +57,15 @@ def healthcheck(config: Path | None, expected: set[str], wait: float, url: str |
     No answer within 5 s and an unknown status fail, and so does a mistake in the options: the exit code is never 2,
     which Docker reserves. With --url, the status in the body counts and the HTTP status does not.
     """
+    with Progress("Waiting for the check to pass" if wait else "Waiting for an answer"):
+        found = _last_finding(config, url, expected, wait)
+    passed = found.status in expected
+    text = ": ".join(filter(None, [found.status, " ".join(found.reasons)]))
+    report({"passed": passed, **found._asdict()}, printable(text), as_json=as_json)
+    sys.exit(0 if passed else 1)
+
+
+def _last_finding(config: Path | None, url: str | None, expected: set[str], wait: float) -> _Finding:
     deadline = time.monotonic() + wait
     while True:
         timeout = min(client.TIMEOUT, max(deadline - time.monotonic(), 1)) if wait else client.TIMEOUT
@@ -65,14 +74,10 @@ def healthcheck(config: Path | None, expected: set[str], wait: float, url: str |
         except SupervisorError as error:
             found = _Finding(None, [str(error)])
             if isinstance(error, ConfigurationError):
-                break  # Waiting does not mend it.
+                return found  # Waiting does not mend it.
         if found.status in expected or time.monotonic() >= deadline:
-            break
+            return found
         time.sleep(_POLL)
-    passed = found.status in expected
-    text = ": ".join(filter(None, [found.status, " ".join(found.reasons)]))
-    report({"passed": passed, **found._asdict()}, printable(text), as_json=as_json)
-    sys.exit(0 if passed else 1)
 
 
 def _ask_daemon(config: Path | None, timeout: float) -> _Finding:

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -100,19 +100,24 @@ def _as_json(event: "Event", protected: Collection[str]) -> str:
 def _as_table(events: Iterable["Event"], digits: int, width: int, protected: Collection[str]) -> Iterator[str]:
     actions = {"stored": "stored ", "deleted": coloured("deleted", "red") if sys.stdout.isatty() else "deleted"}
     yield f"{'CHANGE':>{digits}}  {'TIME':25}  ACTION   {'CLIENT':{width}}  KIND    WHAT\n"
-    for change, at, action, client, entry in events:
+    for (second, action, client), run in groupby(events, lambda each: (each.at // 1, each.action, each.client)):
         name = _FOUND if client is None else printable(client) or "(none)"
-        when = f"{change:{digits}}  {archive.local_time(at)}"
-        yield f"{when}  {actions[action]}  {name:{width}}  {archive.entry_line(entry, protected)}\n"
+        shared = f"{archive.local_time(second)}  {actions[action]}  {name:{width}}"
+        for event in run:
+            yield f"{str(event.change).rjust(digits)}  {shared}  {archive.entry_line(event.entry, protected)}\n"
+
+
+def _in_batches(lines: Iterator[str]) -> Iterator[str]:
+    return iter(lambda: "".join(islice(lines, 200)), "")
 
 
 def _page(lines: Iterator[str]) -> None:
     os.environ.setdefault("LESS", "-FRX")  # No pager for what fits the screen.
-    click.echo_via_pager(iter(lambda: "".join(islice(lines, 200)), ""))
+    click.echo_via_pager(_in_batches(lines))
 
 
 def _print(lines: Iterator[str]) -> None:
-    sys.stdout.writelines(lines)
+    sys.stdout.writelines(_in_batches(lines))
     sys.stdout.flush()
 
 
@@ -131,7 +136,7 @@ def purge(config: Path | None, dry_run: bool, yes: bool, as_json: bool) -> None:
 
     owner = Owner(config)
     owner.catch_up(whole=False)
-    with reading(owner.layout.archive) as records:
+    with Progress("Counting what has been deleted"), reading(owner.layout.archive) as records:
         counts, shown = records.count_deleted(), records.last_change
     left = _copies_left(owner, records.being_purged)
     lines = [f"Deleted, and still in the history: {in_words(counts)}.", _WHAT_A_PURGE_DOES]

@@ -17,7 +17,7 @@ import click
 from cortex_supervisor import client
 from cortex_supervisor.cli.archive import TIME, TIME_FORMS
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import coloured, printable, say
+from cortex_supervisor.cli.terminal import Progress, coloured, printable, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
 
@@ -57,20 +57,21 @@ def logs(config: Path | None, follow: bool, lines: int | None, since: float | No
 
 
 def _entries(layout: Layout, lines: int, since: float | None, follow: bool) -> Iterator[Entry]:
-    daemon, seen = None, 0
-    try:
-        daemon = client.connect(layout)
-    except client.NotRunning:
-        if layout.log.exists():
-            say(f"No daemon is running. This is the end of {layout.log}:", err=True)
-            logged = _read(layout.log) if since is None else _logged_between(layout.log, since, math.inf)
-            yield from deque(logged, maxlen=lines)
-        elif not follow:
-            raise
-    else:
-        kept = daemon.get("logs?after=0&wait=0")["entries"]
-        seen = kept[-1]["n"] if kept else 0
-        yield from deque(kept if since is None else _all_since(since, kept, layout.log), maxlen=lines)
+    daemon, seen, latest = None, 0, deque[Entry](maxlen=lines)
+    with Progress("Reading the log"):
+        try:
+            daemon = client.connect(layout)
+        except client.NotRunning:
+            if layout.log.exists():
+                say(f"No daemon is running. This is the end of {layout.log}:", err=True)
+                latest += _read(layout.log) if since is None else _logged_between(layout.log, since, math.inf)
+            elif not follow:
+                raise
+        else:
+            kept = daemon.get("logs?after=0&wait=0")["entries"]
+            seen = kept[-1]["n"] if kept else 0
+            latest += kept if since is None else _all_since(since, kept, layout.log)
+    yield from latest
     if follow:
         yield from _follow(layout, daemon, seen)
 

@@ -9,7 +9,7 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option, perform
-from cortex_supervisor.cli.terminal import print_json, print_table, report, say
+from cortex_supervisor.cli.terminal import Progress, print_json, print_table, report, say
 from cortex_supervisor.words import counted, duration
 
 _ids_argument = click.argument("ids", nargs=-1, type=click.IntRange(0, 2**63 - 1), metavar="[ID]...")
@@ -37,11 +37,12 @@ def list_writes(config: Path | None, limit: int, as_json: bool) -> None:
     Headers are never shown, as they can hold credentials.
     """
     layout = client.layout_of(config)
-    if os.path.lexists(layout.ours) or client.find(layout):
-        answer = perform(config, "GET queue", {"limit": limit})
-    else:  # Looking must not make a data folder, least of all at a mistyped path or under sudo.
-        say(f"No daemon has run on {layout.data}.", err=True)
-        answer = {"pending": 0, "rejected": 0, "writes": []}
+    with Progress("Reading the queue"):
+        if os.path.lexists(layout.ours) or client.find(layout):
+            answer = perform(config, "GET queue", {"limit": limit})
+        else:  # Looking must not make a data folder, least of all at a mistyped path or under sudo.
+            say(f"No daemon has run on {layout.data}.", err=True)
+            answer = {"pending": 0, "rejected": 0, "writes": []}
     if as_json:
         print_json(answer)
         return
@@ -70,7 +71,8 @@ def retry(config: Path | None, ids: tuple[int, ...], as_json: bool) -> None:
     With no ID, all of them. Each gets a new ID, at the end of the queue. Waiting writes are tried at once. An unknown
     ID changes nothing and exits 1.
     """
-    answer = perform(config, "POST queue/retry", {"ids": sorted(set(ids))} if ids else {"all": "rejected"})
+    with Progress("Queueing again"):
+        answer = perform(config, "POST queue/retry", {"ids": sorted(set(ids))} if ids else {"all": "rejected"})
     report(answer, f"Queued {counted(answer['count'], 'write')} again.", as_json=as_json)
 
 
@@ -87,7 +89,7 @@ def drop(config: Path | None, ids: tuple[int, ...], rejected: bool, pending: boo
     """
     if bool(ids) + rejected + pending != 1:
         raise click.UsageError("say what to drop with one of: IDs from `queue list`, --rejected, --pending")
-    answer = perform(
-        config, "POST queue/drop", {"ids": sorted(set(ids))} if ids else {"all": "pending" if pending else "rejected"}
-    )
+    which = {"ids": sorted(set(ids))} if ids else {"all": "pending" if pending else "rejected"}
+    with Progress("Dropping"):
+        answer = perform(config, "POST queue/drop", which)
     report(answer, f"Dropped {counted(answer['count'], 'write')}.", as_json=as_json)

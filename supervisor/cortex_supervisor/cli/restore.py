@@ -4,7 +4,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from io import BufferedReader
 from itertools import chain, islice
@@ -96,15 +96,19 @@ def restore(
             return
         if owner.layout.archive.resolve() == file.resolve():
             raise SupervisorError(f"{file} is the archive itself. To go back in it, use `restore --to TIME`.")
-        with Progress("Checking the file"), opened(file, folder) as copy:
-            yield partial(plan.towards, copy.as_of(_cut(copy, before, to)))
+        with ExitStack() as held:
+            with Progress("Checking the file"):
+                copy = held.enter_context(opened(file, folder))
+                wanted = copy.as_of(_cut(copy, before, to))
+            yield partial(plan.towards, wanted)
 
     owner = Owner(config, may_be_new=file is not None)
     name = differences.RESTORE if client is None else differences.undoer_of(client)
     with failing_to("restore"):
         _change(owner, name, source, config, is_undo=client is not None, **how)
         if file and not how["dry_run"]:  # The owner has chosen these contents, even if they are fewer than were lost.
-            perform(config, "POST archive/accept-loss")
+            with Progress("Finishing"):
+                perform(config, "POST archive/accept-loss")
 
 
 @click.command(
@@ -138,7 +142,7 @@ def import_file(config: Path | None, file: Path, graph: str | None, **how: bool)
     def source(_: Path) -> Iterator["Compare"]:
         binary: Any = BufferedReader(sys.stdin.buffer) if file == _STDIN else file.open("rb")
         try:
-            with binary:
+            with binary, ExitStack() as held:
                 items = json_items.read_items(binary)
                 if not (first := list(islice(items, 1))):  # As a failed export leaves it.
                     say(f"Warning: {name} is empty.", err=True)
@@ -146,8 +150,9 @@ def import_file(config: Path | None, file: Path, graph: str | None, **how: bool)
                 if graph is not None or any(map(memory_file.is_its_line, first)):
                     yield partial(memory_file.adding, items, Names(graph))
                     return
-                with Progress("Reading") as progress, exports.gathered(progress.through(items)) as wanted:
-                    yield partial(plan.adding, wanted)
+                with Progress("Reading") as progress:
+                    wanted = held.enter_context(exports.gathered(progress.through(items)))
+                yield partial(plan.adding, wanted)
         except json_items.BadInput as error:
             raise SupervisorError(f"cannot import {name}: {error}. Nothing was stored.") from None
 

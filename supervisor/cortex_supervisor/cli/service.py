@@ -9,7 +9,7 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import FILE, config_option, examples
-from cortex_supervisor.cli.terminal import say
+from cortex_supervisor.cli.terminal import Progress, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import real, replacing
 from cortex_supervisor.launch.units import folder_of, installed_units
@@ -85,7 +85,9 @@ def install(
     sudo = [] if user or (os.geteuid() == 0 and "SUDO_USER" not in os.environ) else ["sudo"]
     systemctl = [*sudo, "systemctl", *(["--user"] if user else [])]
     commands = []
-    if not again and _is_running(found.data):  # That daemon would make the service exit with 78.
+    with Progress("Looking for a running daemon"):
+        is_in_the_way = not again and _is_running(found.data)
+    if is_in_the_way:  # That daemon would make the service exit with 78.
         as_owner = [] if found.account.uid == os.geteuid() else ["sudo", "-H", "-u", found.account.name]
         commands.append([*as_owner, *found.command("stop")])
     if folder != usual:
@@ -135,8 +137,10 @@ def uninstall(config: Path | None, user: bool, name: str | None, destination: Pa
         return
     try:
         systemctl = ["systemctl", *(["--user"] if user else [])] if folder == usual else None
-        for line in installed.remove(folder, units.Names.beside(unit), systemctl, lambda: _is_running(present[unit])):
-            say(line)
+        steps = installed.remove(folder, units.Names.beside(unit), systemctl, lambda: _is_running(present[unit]))
+        with Progress("Stopping the service"):
+            for line in steps:
+                say(line)
     except OSError as error:
         raise _cannot("remove the units from", folder, error, user=user) from None
     say(f"The data stays in {present[unit]}.")

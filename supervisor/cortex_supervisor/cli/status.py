@@ -10,7 +10,7 @@ import click
 
 from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
-from cortex_supervisor.cli.terminal import coloured, print_json, printable
+from cortex_supervisor.cli.terminal import Progress, coloured, print_json, printable
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.files import read_record
 from cortex_supervisor.launch import drift
@@ -30,7 +30,8 @@ def status(config: Path | None, as_json: bool) -> None:
     Exits 0 whatever the verdict, and 1 if no daemon answers. Scripts that act on the verdict want healthcheck.
     """
     try:
-        document = client.status(config)
+        with Progress("Waiting for an answer"):
+            document = client.status(config)
     except client.NotRunning as error:
         raise client.NotRunning(f"{error}{_last_daemon(client.layout_of(config))}") from None
     if as_json:

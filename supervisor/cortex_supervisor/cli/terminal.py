@@ -3,8 +3,10 @@
 import json
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from stat import S_ISREG
 from typing import Self, TypeVar
 
@@ -12,6 +14,7 @@ import click
 
 T = TypeVar("T")
 
+_QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
 
 
@@ -41,7 +44,9 @@ def report(document: object, text: str, *, as_json: bool) -> None:
 
 
 def say(text: str, *, err: bool = False) -> None:
-    click.echo("\n".join(map(printable, text.split("\n"))), err=err)
+    with _LAST_LINE.lock:
+        _LAST_LINE.draw("")
+        click.echo("\n".join(map(printable, text.split("\n"))), err=err)
 
 
 def coloured(text: str, colour: str | None) -> str:
@@ -49,34 +54,65 @@ def coloured(text: str, colour: str | None) -> str:
     return click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
 
 
-class Progress:
-    """One line on stderr that is redrawn, and wiped at the end. It shows only on a terminal.
+class _LastLine:
+    """The terminal's line that progress is drawn on. Whoever writes to the terminal meanwhile holds the lock."""
 
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._text = ""
+
+    def draw(self, text: str) -> None:
+        with self.lock, suppress(OSError):  # The work goes on if the terminal has closed.
+            if text != self._text:
+                self._text = text
+                os.write(sys.stderr.fileno(), f"\r{text}\x1b[K".encode())
+
+
+_LAST_LINE = _LastLine()
+
+
+class Progress:
+    """One line on stderr that says what takes long, how far it is and for how long it has run. It is wiped at the end.
+
+    It shows only on a terminal, and not for quick work. A thread draws it, so it moves even while the work blocks.
+    Inside it, print only with `say`, and ask no question.
     Beside output it shows only if that goes to a file, since whatever reads a pipe may be using the terminal.
     """
 
     def __init__(self, doing: str, *, beside_output: bool = False) -> None:
         self._doing = doing
         self._shows = sys.stderr.isatty() and not (beside_output and not S_ISREG(os.fstat(1).st_mode))
-        self._drawn_at = 0.0
+        self._count: tuple[int, int | None] | None = None
+        self._ended = threading.Event()
+        self._drawer = threading.Thread(target=self._keep_drawing, daemon=True)
 
     def __enter__(self) -> Self:
-        self._draw(f"{self._doing}...")
+        if self._shows:
+            self._drawer.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._draw("")
+        self._ended.set()
+        if self._shows:
+            self._drawer.join()
 
     def show(self, done: int, total: int | None = None) -> None:
-        if self._shows and time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
-            self._drawn_at = time.monotonic()
-            self._draw(f"{self._doing}: {done / total:.0%}" if total else f"{self._doing}: {done:,}")
+        self._count = done, total
 
     def through(self, items: Iterable[T], total: int | None = None) -> Iterator[T]:
         for done, item in enumerate(items):
-            self.show(done, total)
+            self._count = done, total
             yield item
 
-    def _draw(self, text: str) -> None:
-        if self._shows:
-            click.echo(f"\r{text}\x1b[K", nl=False, err=True)
+    def _keep_drawing(self) -> None:
+        began, pause = time.monotonic(), _QUIET_SECONDS
+        while not self._ended.wait(pause):
+            _LAST_LINE.draw(f"{self._doing}{self._how_far()} ({time.monotonic() - began:.0f} s)")
+            pause = _REDRAW_SECONDS
+        _LAST_LINE.draw("")
+
+    def _how_far(self) -> str:
+        if self._count is None:
+            return "..."
+        done, total = self._count
+        return f": {done / total:.0%}" if total else f": {done:,}"

@@ -1,21 +1,15 @@
 """`update`: fetches a candidate binary here, where progress can be shown, and hands it to the daemon."""
 
 import filecmp
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cortex_supervisor.cli.common import config_option, ending_on_sigterm, examples, json_option, perform
-from cortex_supervisor.cli.terminal import report, say
+from cortex_supervisor.cli.terminal import Progress, report
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
-from cortex_supervisor.words import mebibytes
-
-_BYTES_PER_LINE = 8 * 1024 * 1024
 
 
 @click.command(
@@ -47,14 +41,15 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
     try:
         with ending_on_sigterm(), scratch(layout) as folder:
             candidate = folder / "aingle-cortex"
-            with _progress() as progress:
-                options: dict[str, Any] = {"sha256": sha256, "max_bytes": limits.max_bytes, "progress": progress}
+            with Progress("Fetching") as shown:
+                options: dict[str, Any] = {"sha256": sha256, "max_bytes": limits.max_bytes, "progress": shown.show}
                 if source is None:
                     fetch.fetch_latest(limits.release_url, candidate, **options)
                 else:
                     fetch.fetch(source, candidate, **options)
-            unchanged = latest and _already_installed(candidate, layout, settings.cortex.binary_path)
-            answer = unchanged or _install(config, candidate)
+            with Progress("Installing and verifying"):
+                unchanged = latest and _already_installed(candidate, layout, settings.cortex.binary_path)
+                answer = unchanged or _install(config, candidate)
     except OSError as error:
         raise SupervisorError(f"cannot update Cortex: {error}") from None
     report(answer, answer["message"], as_json=as_json)
@@ -76,33 +71,8 @@ def _already_installed(candidate: Path, layout: Layout, configured: Path | None)
 
 
 def _install(config: Path | None, candidate: Path) -> Any:
-    say("Installing and verifying...", err=True)
     try:
         return perform(config, "POST update", {"candidate": str(candidate)})
     except SupervisorError as error:
         # The user has never seen our copy, which is gone by the time that they read this.
         raise type(error)(str(error).replace(str(candidate), "the new binary")) from None
-
-
-class _Progress:
-    """On stderr: one line that is redrawn on a terminal, and a line now and then elsewhere."""
-
-    def __init__(self) -> None:
-        self.redraws = sys.stderr.isatty()
-        self.shown: int | None = None
-
-    def __call__(self, done: int, total: int | None) -> None:
-        if self.redraws or self.shown is None or done == total or done - self.shown >= _BYTES_PER_LINE:
-            self.shown = done
-            text = f"Downloaded {mebibytes(done)}" + (f" of {mebibytes(total)} ({done / total:.0%})" if total else "")
-            click.echo(f"\r{text}" if self.redraws else text, nl=not self.redraws, err=True)
-
-
-@contextmanager
-def _progress() -> Iterator[_Progress]:
-    progress = _Progress()
-    try:
-        yield progress
-    finally:
-        if progress.redraws and progress.shown is not None:
-            click.echo(err=True)
