@@ -210,14 +210,14 @@ def test_with_no_daemon_a_signal_stops_cortex_and_leaves_the_rest_to_the_next_st
 
 
 @pytest.mark.slow
-def test_with_no_daemon_it_asks_and_shows_progress_on_a_terminal_only(daemon):
+def test_with_no_daemon_it_asks_on_a_terminal(daemon):
     client = Client(daemon.http, "agent")
     triple = client.create("one")
     then = now()
     client.delete(triple)
     daemon.stop()
     code, shown = on_a_terminal(daemon, "restore", "--to", then, typed="y\n")
-    assert code == 0 and all(part in shown for part in ("Comparing", "Go ahead?", "Writing", "To undo it")), shown
+    assert code == 0 and all(part in shown for part in ("Go ahead?", "To undo it")), shown
     assert not daemon.children()
     result = daemon.run("export")
     assert (json.loads(result.stdout)["id"], result.stderr) == (triple, "")

@@ -154,7 +154,7 @@ def test_update_installs_with_no_daemon_and_replaces_under_one(command, invoke, 
     assert "cannot run the new binary" in refused.stderr
 
     updated = command("update", "--latest")
-    assert "(100%)" in updated.stderr
+    assert "Downloaded" in updated.stderr
     assert "0.9.2" in updated.stdout
     assert cortex_supervisor.status(project.config)["cortex"]["version"] == "0.9.2"
     assert not list(project.layout.scratch.glob("*"))

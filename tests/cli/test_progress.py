@@ -147,7 +147,10 @@ def test_the_step_that_reads_a_file_has_ended_before_the_question(make_daemon, c
             slow.flush()
             terminal.wait_for(rf"\r{doing}[.:]")
         terminal.wait_for("Go ahead")
+        empty.process.send_signal(signal.SIGSTOP)
         terminal.type("y\n")
+        terminal.wait_for(line_for("Writing"))
+        empty.process.send_signal(signal.SIGCONT)
         lines = terminal.final_lines()
         assert process.wait() == 0
     assert lines[0] == "To add: 1 triple." and lines[2:4] == ["Go ahead? [y/N]: y", "Done."]

@@ -53,7 +53,7 @@ def test_an_archive_a_url_and_the_latest_release_each_update_and_old_backups_go(
     assert "from 0.9.1 to 1.0.0" in succeeds(daemon.run("update", archive)).stdout
 
     checksum = pack(candidate("1.1.0"), archive)
-    succeeds(daemon.run("update", f"{url}/{archive.name}", "--sha256", checksum))
+    assert "Downloaded" in succeeds(daemon.run("update", f"{url}/{archive.name}", "--sha256", checksum)).stderr
     assert version(daemon) == "1.1.0"
 
     checksum = pack(candidate("1.2.0"), archive)

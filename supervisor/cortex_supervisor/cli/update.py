@@ -1,15 +1,17 @@
 """`update`: fetches a candidate binary here, where progress can be shown, and hands it to the daemon."""
 
 import filecmp
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cortex_supervisor.cli.common import config_option, ending_on_sigterm, examples, json_option, perform
-from cortex_supervisor.cli.terminal import Progress, report
+from cortex_supervisor.cli.terminal import Progress, report, say
 from cortex_supervisor.errors import SupervisorError
 from cortex_supervisor.layout import Layout
+from cortex_supervisor.words import mebibytes
 
 
 @click.command(
@@ -42,7 +44,8 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
         with ending_on_sigterm(), scratch(layout) as folder:
             candidate = folder / "aingle-cortex"
             with Progress("Fetching") as shown:
-                options: dict[str, Any] = {"sha256": sha256, "max_bytes": limits.max_bytes, "progress": shown.show}
+                progress = partial(_show_download, shown)
+                options: dict[str, Any] = {"sha256": sha256, "max_bytes": limits.max_bytes, "progress": progress}
                 if source is None:
                     fetch.fetch_latest(limits.release_url, candidate, **options)
                 else:
@@ -53,6 +56,12 @@ def update(config: Path | None, source: str | None, latest: bool, sha256: str | 
     except OSError as error:
         raise SupervisorError(f"cannot update Cortex: {error}") from None
     report(answer, answer["message"], as_json=as_json)
+
+
+def _show_download(progress: Progress, done: int, total: int | None) -> None:
+    progress.show(done, total)
+    if done == total:
+        say(f"Downloaded {mebibytes(done)}.", err=True)
 
 
 def _already_installed(candidate: Path, layout: Layout, configured: Path | None) -> dict[str, Any] | None:
