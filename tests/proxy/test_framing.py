@@ -1,13 +1,16 @@
 """What a client may put on one connection."""
 
+import asyncio
 import io
 import random
 import socket
 from contextlib import suppress
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.proxy import connection
 from tests.proxy.wire import arrivals, chunked, exchange, head, read, send
 
@@ -79,6 +82,11 @@ def test_a_whole_url_as_the_target_means_its_path(daemon, name):
     assert [each["target"] for each in arrivals(daemon, name)] == [f"/{name}?a=%2f"]
 
 
+def test_a_length_may_begin_with_any_number_of_zeros(daemon, name):
+    assert exchange(daemon, head(f"POST /{name}", f"Content-Length: {4:05000}") + b"body").status == 404
+    assert [each["body"] for each in arrivals(daemon, name)] == [b"body"]
+
+
 def test_a_trailer_is_no_header(daemon, name):
     request = head(f"POST /{name}", "Transfer-Encoding: chunked") + b"1\r\nx\r\n0\r\nX-Late: 1\r\n\r\n"
     assert exchange(daemon, request).status == 404
@@ -102,3 +110,58 @@ def test_a_connection_with_no_request_under_way_is_closed_in_time(start_here, mo
     monkeypatch.setattr(connection, "IDLE_SECONDS", 0.2)
     with send(daemon, sent) as client, suppress(ConnectionResetError):
         assert len(all_answers(client)) == sent.count(b"\r\n\r\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "headers"), [("CONNECT", []), ("POST", ["Connection: Upgrade", "Upgrade:", "Upgrade: h2c"])]
+)
+def test_a_refused_change_of_protocol_does_not_reach_cortex_without_its_body(daemon, name, line, headers):
+    assert exchange(daemon, head(f"{line} /{name}", *headers, "Content-Length: 4") + b"body").status == 400
+    assert arrivals(daemon, name) == []
+
+
+async def serve(handle, sent):
+    """A connection whose client has sent all of this before any is read."""
+    ours, client = socket.socketpair()
+    client.sendall(sent)
+    lost = asyncio.Event()
+    made = connection.ClientConnection(handle, lambda _: lost.set())
+    await asyncio.get_running_loop().connect_accepted_socket(lambda: made, ours)
+    return made, client, lost
+
+
+@pytest.mark.parametrize("size", [10, 50_000])
+async def test_a_client_is_seen_to_leave_while_its_request_is_held(size):
+    async def hold(made, incoming):
+        await made.read_body(incoming, size)
+        client.close()
+        await lost.wait()
+
+    made, client, lost = await serve(hold, head("POST /", f"Content-Length: {size}") + b"x" * size)
+    await asyncio.wait_for(made.task, 20)
+
+
+async def test_requests_sent_back_to_back_take_turns_with_other_clients():
+    order = []
+
+    async def answer(made, incoming):
+        order.append(incoming.target)
+        await made.send(Answer(204), incoming, incoming.keep_alive)
+
+    def three(target):
+        return head(f"GET {target}") * 2 + head(f"GET {target}", "Connection: close")
+
+    served = await asyncio.gather(serve(answer, three("/a")), serve(answer, three("/b")))
+    for made, client, _ in served:
+        with client:
+            await made.task
+    assert sorted(order[:2]) == ["/a", "/b"]
+
+
+async def test_a_stop_does_not_wait_for_an_idle_client_to_confirm_the_close():
+    made, transport = connection.ClientConnection(None, None), Mock(**{"is_closing.return_value": False})
+    made.connection_made(transport)
+    await asyncio.sleep(0)
+    transport.is_closing.return_value = True
+    made.close_if_idle()
+    await asyncio.wait_for(made.task, 20)

@@ -58,6 +58,7 @@ class ClientConnection(asyncio.Protocol):
         if self.task and self._idle_since < math.inf:
             self._received = b""
             self.transport.close()
+            self._wake()  # With TLS, the connection is lost only once the client has replied.
 
     async def read_body(self, incoming: Incoming, limit: int) -> bytes:
         if not incoming.is_complete:
@@ -100,6 +101,8 @@ class ClientConnection(asyncio.Protocol):
                     await self._parse_more()
                 self._idle_since = math.inf
                 await self._handle(self, self._waiting.popleft())
+                if self._waiting:  # Our own answers need no wait, so a run of them would keep other clients out.
+                    await asyncio.sleep(0)
                 if self.is_gone():
                     break
                 self._idle_since = time.monotonic()
@@ -122,11 +125,13 @@ class ClientConnection(asyncio.Protocol):
         if self._fault:
             raise self._fault
         while not self._received:
-            if self._is_lost:
+            if self.is_gone():
                 raise EOFError
-            await self._next_input()
+            await self._until_woken()
         piece, self._received = self._received[:_PARSED_AT_ONCE], self._received[_PARSED_AT_ONCE:]
         self._bytes_in_parser += len(piece)
+        if self._is_reading_paused and not self._received:
+            self._resume_reading()
         try:
             self._parser.feed_data(piece)
         except httptools.HttpParserUpgrade as upgrade:
@@ -136,17 +141,15 @@ class ClientConnection(asyncio.Protocol):
         if self._bytes_in_parser > _LONGEST_HEAD:
             self._fault = TurnedAway(431, "HEADERS_TOO_LARGE", "The target and the headers are too large.")
 
-    def _next_input(self) -> "asyncio.Future[None]":
+    def _resume_reading(self) -> None:
+        """Only a connection that is being read shows that its client has left."""
         if self._is_reading_paused and not self.is_gone():
             self._is_reading_paused = False
             self.transport.resume_reading()
-        self._news = self._loop.create_future()
-        return self._news
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """The parser stops at an offer of another protocol, before the body. A new one reads the request without it."""
-        if (offer := self._waiting[-1]).method != "CONNECT" and offer.header(b"upgrade"):
-            self._waiting.pop()
+        if (offer := self._waiting.pop()).method != "CONNECT" and offer.header(b"upgrade"):
             self._parser = httptools.HttpRequestParser(self)
             self._received = offer.head_without(b"upgrade") + rest + self._received
         else:
@@ -160,7 +163,8 @@ class ClientConnection(asyncio.Protocol):
             async with asyncio.timeout(LINGER_SECONDS):
                 while not self._is_lost:
                     self._received = b""
-                    await self._next_input()
+                    self._resume_reading()
+                    await self._until_woken()
 
     # Writing.
 
@@ -175,8 +179,7 @@ class ClientConnection(asyncio.Protocol):
                 for at in range(0, len(body) or 1, _WRITTEN_AT_ONCE):
                     self._write(body[at : at + _WRITTEN_AT_ONCE])
                     while self._is_writing_paused and not self._is_lost:
-                        self._news = self._loop.create_future()
-                        await self._news
+                        await self._until_woken()
         except TimeoutError:
             self.transport.abort()
 
@@ -187,6 +190,10 @@ class ClientConnection(asyncio.Protocol):
             self._idle_timer = self._loop.call_later(left, self._drop_if_idle)
         else:
             self.transport.abort()
+
+    def _until_woken(self) -> "asyncio.Future[None]":
+        self._news = self._loop.create_future()
+        return self._news
 
     def _wake(self) -> None:
         if self._news and not self._news.done():

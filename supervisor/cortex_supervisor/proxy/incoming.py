@@ -102,7 +102,8 @@ def _head(headers: Headers) -> Head:
     def given(name: str) -> list[bytes]:
         return values.get(name.lower().encode(), [])
 
-    size = UNKNOWN_SIZE if given("Transfer-Encoding") else max(map(int, given("Content-Length")), default=0)
+    lengths = (int(digits.lstrip(b"0") or 0) for digits in given("Content-Length"))  # `int` limits even zeros.
+    size = UNKNOWN_SIZE if given("Transfer-Encoding") else max(lengths, default=0)
     lines = [b"%b: %b\r\n" % header for header in headers if header[0].lower() not in NOT_PASSED_ON]
     lines = without_named(lines, b",".join(given("Connection")))
     if not given("Host"):
