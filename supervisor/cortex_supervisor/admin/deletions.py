@@ -7,6 +7,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from cortex_supervisor.archive import trace_expiry
 from cortex_supervisor.archive.file import count_live
 from cortex_supervisor.backup.differences import RESTORE
 from cortex_supervisor.policy.deletions import Deletes, Deletion, large_deletions
@@ -19,13 +20,14 @@ REFRESH_SECONDS = 600.0
 _SHARE_OF_A_CORE = 0.02
 
 # An update is a delete and then a create, so a triple whose subject and predicate got a later value is not gone.
-# What a restore deletes, the owner has seen and confirmed.
+# What a restore or the expiry of traces deletes, the owner has asked for.
+# SQLite uses a partial index only if the query repeats its condition, here `repeats OR NOT stores`.
 _DELETES = f"""
     WITH gone AS MATERIALIZED (
         SELECT number, at, client, store, subject, predicate, created_at
         FROM changes AS c INDEXED BY expiring_changes CROSS JOIN entries ON n = entry
         WHERE (repeats OR NOT stores) AND NOT stores AND NOT repeats AND at > ? AND NOT live AND content NOT NULL
-        AND (client ISNULL OR client || ':' NOT GLOB '{RESTORE}:*')
+        AND (client ISNULL OR (client || ':' NOT GLOB '{RESTORE}:*' AND client != '{trace_expiry.CLIENT}'))
         AND NOT EXISTS (SELECT 1 FROM changes WHERE entry = n AND number > c.number AND stores)
     ), latest AS MATERIALIZED (
         SELECT subject, predicate, max(created_at) AS at FROM (

@@ -39,6 +39,12 @@ class TraceExpiry:
         self._archive = archive
         self._journal = journal
         self._serving = serving
+        self._lot: list[int] = []
+
+    @property
+    def pending(self) -> int:
+        """How many of the journal's queued writes are these deletes, for which no client waits."""
+        return sum(map(self._journal.triples.is_queued, self._lot))
 
     async def run(self) -> None:
         while True:
@@ -50,18 +56,18 @@ class TraceExpiry:
     async def _expire(self, days: int) -> None:
         queue, after = self._journal.triples, 0
         while await self._serving.watch.until(self._may_go_on) and not self._has_changed_from(days):
-            after, ids = await self._archive.read(partial(_older_than, time.time() - days * _DAY, after))
+            has_one_lane = (pool := self._serving.replay_pool) and pool.lanes.count == 1
+            most = 1 if has_one_lane else _TRACES_AT_ONCE  # A whole lot would use up a single lane's allowance.
+            after, ids = await self._archive.read(partial(_older_than, time.time() - days * _DAY, after, most))
             if not after:
                 return
             started = time.monotonic()
             async with queue.to_ourselves(len(ids)) as places:
                 queue.file.check_writable()
-                queue.submit([Write(next(places), _DELETE, self._request_to_delete(each)) for each in ids])
+                queue.submit(lot := [Write(next(places), _DELETE, self._request_to_delete(each)) for each in ids])
+                self._lot = [write.seq for write in lot]
             await self._serving.watch.until(self._may_go_on)
-            took, has_one_lane = (
-                min(time.monotonic() - started, 1.0),
-                (pool := self._serving.replay_pool) and pool.lanes.count == 1,
-            )
+            self._lot, took = [], min(time.monotonic() - started, 1.0)
             # Clients keep at least half of Cortex's time, and most of a single lane's allowance.
             await asyncio.sleep(len(ids) * _ONE_LANE_SECONDS_PER_WRITE if has_one_lane else took)
 
@@ -83,14 +89,14 @@ class TraceExpiry:
         return Request("DELETE", f"{API}/triples/{triple_id}", headers.encode())
 
 
-def _older_than(moment: float, after: int, file: ArchiveFile) -> tuple[int, list[str]]:
+def _older_than(moment: float, after: int, most: int, file: ArchiveFile) -> tuple[int, list[str]]:
     """The triples of the next few such traces, and the row to go on after, or 0 at the end.
 
     A trace is as old as its newest triple. What others have said about it, with other predicates, stays.
     """
     own = f"{_SIBLINGS} AND instr(predicate, {_PREFIX}) = 1"
     is_old = f"n > ?1 AND created_at < ?2 AND NOT EXISTS (SELECT 1 {own} AND created_at >= ?2)"
-    rows = file.column(f"SELECT n {TRACES} AND {is_old} ORDER BY n LIMIT {_TRACES_AT_ONCE}", after, moment)
+    rows = file.column(f"SELECT n {TRACES} AND {is_old} ORDER BY n LIMIT ?3", after, moment, most)
     each_trace = f"SELECT (SELECT group_concat(id) {own}) FROM entries AS typed WHERE n IN {ANY_OF}"
     ids = {each for joined in file.column(each_trace, listing(rows)) for each in joined.split(",")}
     return max(rows, default=0), sorted(ids)

@@ -61,7 +61,7 @@ class Report:
                 spare_port=None if self.address.has_main_port else self.address.spare_port,
                 breakers={feature.value: breaker.state for feature, breaker in breakers if breaker.is_failing},
                 checks=self.checks.results,
-                pending=journal.pending,
+                pending=journal.pending - self.supervisor.trace_expiry.pending,
                 rejected=journal.rejected,
                 journal_full=journal.limits.full,
                 journal_error=journal.file.error,
