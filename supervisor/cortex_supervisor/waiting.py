@@ -96,3 +96,8 @@ async def cancel(task: "asyncio.Task[object]") -> None:
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
+
+
+def uptime() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine sleeps."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

@@ -1,6 +1,6 @@
 import pytest
 
-from cortex_supervisor.admin.advice import advise, service
+from cortex_supervisor.admin.advice import PUT_BACK, advise, service
 from cortex_supervisor.cortex.routes import Feature
 from cortex_supervisor.policy.breaker import BreakerState
 from cortex_supervisor.policy.deletions import Deletion
@@ -27,8 +27,8 @@ def document(owned=True, stopping=False, backup=ELSEWHERE, incidents=(), deletio
     }
 
 
-def incident(kind, message):
-    return {"at": 1, "kind": kind, "level": "warn", "message": message}
+def incident(kind, message, level="warn"):
+    return {"at": 1, "kind": kind, "level": level, "message": message}
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,29 @@ def incident(kind, message):
 )
 def test_each_state_answers_the_owners_three_questions(facts, cause, data, action):
     assert [reply.headline for reply in advise(document(**facts), NOW).values()] == [cause, data, action]
+
+
+@pytest.mark.parametrize(
+    ("loss", "later", "is_open"),
+    [
+        ("No copy.", incident("restore", "restore made 9 changes.", "none"), False),
+        ("No copy.", incident("restore", "restore:rogue made 1 change.", "none"), True),
+        ("No copy.", incident("restore", "import made 1 change.", "none"), True),
+        ("No copy.", incident("loss", "Our own Cortex now has all.", "good"), True),
+        (PUT_BACK, incident("loss", "Our own Cortex now has all.", "good"), False),
+    ],
+)
+def test_a_loss_is_told_until_something_mends_that_loss(loss, later, is_open):
+    data = advise(document(incidents=[incident("loss", loss, "bad"), later]), NOW)["data"]
+    assert data.headline == ("Some may be lost" if is_open else "No")
+
+
+def test_what_is_harmless_hides_nothing_worse():
+    incidents = [incident("recovery", "Recovered.", "good"), incident("requests", "9 failed")]
+    cause = advise(document(incidents=incidents), NOW)["cause"]
+    assert (cause.level, "failed" in cause.detail) == ("warn", True)
+    unseen = document(spare_port=1, owned=False, checks=[CheckResult("disk", True, False, "no")])
+    assert advise(unseen, NOW)["cause"].headline == "Unknown"
 
 
 def test_failing_backups_are_told_with_the_age_and_place_of_the_last_good_one():

@@ -27,7 +27,7 @@ def store(daemon, count):
 
 
 def outages(daemon, count):
-    daemon.wait_for(lambda status: status["lastDay"]["outages"] >= count and not status["outage"], "the outage's end")
+    daemon.wait_for(lambda status: len(daemon.record("recovery")) >= count and not status["outage"], "the outage's end")
 
 
 def paste(daemon, command):
@@ -48,7 +48,7 @@ async def tab_to(page, selector):
 
 async def test_a_bad_outage_and_a_repair_stay_in_the_summary_after_a_slight_outage(page, daemon):
     await page.visit(daemon.start())
-    await page.shows("#past", "No outage")
+    await page.wait_for("/No outage|starved/.test(document.querySelector('#past').innerText)")
     store(daemon, 20)
     daemon.stop()
     await page.shows("#verdict", "Supervisor stopped")

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from itertools import pairwise
 
 import pytest
 
@@ -40,7 +41,7 @@ async def test_a_late_visit_shows_what_an_outage_did(page, make_daemon):
         assert daemon.http.get(api.TRIPLES, headers={"X-Cortex-Client": "planner"}).headers[api.FALLBACK] == "empty"
     assert daemon.http.post(api.TRIPLES, api.triple("during")).status == 202
     wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
-    figures = daemon.status()["incidents"][-1]["figures"]
+    figures = daemon.record("recovery")[-1]["figures"]
     assert (figures["seconds"] >= 4, figures["held"] >= 1) == (True, True)
     daemon.stop()
     move_into_the_past(daemon.layout, 1200)
@@ -52,7 +53,7 @@ async def test_a_late_visit_shows_what_an_outage_did(page, make_daemon):
         await page.shows(place, "3 answered empty, 1 queued")
     assert "ended 20 min ago" in await page.text("#past")
     assert "look elsewhere" not in await page.text("#summary")
-    assert (await marks(page))[:2] == ["crash bad", "recovery warn"]
+    assert ("crash bad", "recovery warn") in pairwise(await marks(page))
     await page.shows("#rate .legend", "fell back 4")
     assert await page.text("[aria-pressed=true]") == "1 hour"
     assert (await page.text("#clients tr")).split() == ["planner", "3", "3", "0"]

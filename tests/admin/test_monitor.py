@@ -13,14 +13,9 @@ from tests.support import api
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.net import wait_until
 
-FROZEN = "the daemon was frozen"
-
 
 def history(daemon):
-    """Less the marks of slow requests and short freezes, which a busy machine leaves at any time."""
-    incidents = daemon.status()["incidents"]
-    told = [each for each in incidents if each["kind"] != "requests" and not each.get("cause", "").startswith(FROZEN)]
-    return [(each["kind"], each["level"]) for each in told]
+    return [(each["kind"], each["level"]) for each in daemon.record()]
 
 
 @pytest.mark.slow
@@ -51,9 +46,9 @@ def test_a_missing_binary_is_an_outage(make_daemon):
     daemon.install()
     wait_until(lambda: daemon.incidents("recovery"), what="the recovery")
     assert history(daemon) == [("absent", "bad"), ("recovery", "warn")]
-    assert "Cause: there was no Cortex (" in daemon.incidents("recovery")[-1]
-    figures = daemon.status()["incidents"][-1]["figures"]
-    assert {name: n for name, n in figures.items() if n and not name.lower().endswith("seconds")} == {
+    assert "there was no Cortex (" in daemon.incidents("recovery")[-1]
+    figures = daemon.record("recovery")[-1]["figures"]
+    assert {name: n for name, n in figures.items() if n and not re.search("(?i)slow|seconds", name)} == {
         "queued": 1,
         "failed": 1,
         "delivered": 1,

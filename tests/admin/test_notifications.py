@@ -11,7 +11,6 @@ import pytest
 from cortex_supervisor.errors import ConfigurationError
 from cortex_supervisor.files import write_record
 from cortex_supervisor.settings.load import load
-from cortex_supervisor.words import duration
 from tests import standin
 from tests.support import api
 from tests.support.net import wait_until
@@ -182,8 +181,8 @@ def test_a_target_that_hangs_delays_no_request_no_other_target_and_no_stop(make_
 @pytest.mark.parametrize(
     ("left", "ago", "cause"),
     [
-        ('{"version": 1, "stopped": true}', 7200, "the daemon was stopped"),
-        ('{"version": 1, "stopped": false}', 7200, "the daemon "),
+        ('{"version": 1, "stopped": true}', 40, "the daemon was stopped"),
+        ('{"version": 1, "stopped": false}', 40, "the daemon was killed"),
         ("", 7200 + time.time() - psutil.boot_time(), "the daemon ended when the machine lost power"),
     ],
     ids=["stop", "kill", "power cut"],
@@ -197,7 +196,8 @@ def test_a_long_time_without_a_daemon_is_told_by_the_next(make_daemon, inbox, le
     daemon.start()
     [told] = wait_until(piped, what="a notification")
     assert (told["kind"], f"Cause: {cause}" in told["message"]) == ("recovery", True)
-    assert f"For {duration(ago)} there was no daemon" in told["message"]
+    assert "there was no daemon" in told["message"]
+    assert ago <= daemon.record("recovery")[0]["figures"]["noDaemonSeconds"] < ago + 60
 
 
 def test_a_redirect_is_not_followed_and_the_lost_message_is_on_record(make_daemon, webhook):

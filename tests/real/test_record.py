@@ -129,7 +129,7 @@ def record_of(daemon, agent, cause, times=1):
         )
 
     status = daemon.wait_for(agrees, f"a record of {[each for each in agent.seen if each.outcome != 'live']}")
-    assert status["lastDay"]["outages"] == len(daemon.incidents("recovery"))
+    assert status["lastDay"]["outages"] == sum(each["kind"] == "recovery" for each in status["incidents"])
     return outages(status)
 
 

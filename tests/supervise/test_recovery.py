@@ -124,6 +124,7 @@ def test_a_step_of_the_wall_clock_changes_no_timer(make_daemon, tmp_path):
     assert daemon.layout.lock.read_text() == str(daemon.process.pid)
 
     os.kill(pid, signal.SIGKILL)
-    crash = daemon.wait_for_state("backoff")["incidents"][-1]
+    daemon.wait_for_state("backoff")
+    crash = daemon.record("crash")[-1]
     assert "restarting in 600 s" in crash["message"], "the hour was counted as health"
     assert crash["at"] > time.time() + 3000, "the daemon did not see the step"

@@ -148,8 +148,16 @@ class Daemon:
     def reasons(self):
         return {reason["code"] for reason in self.status()["reasons"]}
 
+    def record(self, kind=None):
+        """Incidents, less the marks of slow requests and mere freezes, which a busy machine leaves at any time."""
+        frozen = "the daemon was frozen, or starved of CPU or memory"
+        told = [
+            each for each in self.status()["incidents"] if each["kind"] != "requests" and each.get("cause") != frozen
+        ]
+        return [each for each in told if kind in (None, each["kind"])]
+
     def incidents(self, kind):
-        return [incident["message"] for incident in self.status()["incidents"] if incident["kind"] == kind]
+        return [incident["message"] for incident in self.record(kind)]
 
     def wait_for(self, condition, what="", timeout=30):
         """Waits for a status document that meets `condition`, and returns it."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from cortex_supervisor.archive.repairs import BEYOND_REPAIR
+from cortex_supervisor.backup.differences import RESTORE
 from cortex_supervisor.cortex.routes import Feature, Store
 from cortex_supervisor.policy.recap import DAY
 from cortex_supervisor.policy.standing import Standing, worst
@@ -20,6 +21,12 @@ class Reply(NamedTuple):
     detail: str = ""
     """Commands stand between backticks."""
 
+
+PUT_BACK = (
+    "The archive has them, and puts them back once the supervisor runs Cortex itself. For that, leave the other "
+    "Cortex stopped and cortex.autoStart on."
+)
+"""Ends the message of the only kind of loss that mends by itself."""
 
 _MORE_ROOM = (
     "Make room for memories",
@@ -104,7 +111,9 @@ def advise(status: Document, now: float) -> dict[str, Reply]:
     recent = [incident for incident in reversed(status["incidents"]) if now - incident["at"] < DAY]
     notes = {note["kind"]: note for note in reversed(status["lastDay"]["notes"])}
     cause, data, action = _cause(status), _present_risk(status), _action(status)
-    if cause.level == "good" and (past := next((kind for kind in _PAST_CAUSES if kind in notes), None)):
+    pasts = [kind for kind in _PAST_CAUSES if kind in notes]
+    if cause.level == "good" and pasts:
+        past = next((kind for kind in pasts if notes[kind]["level"] != "none"), pasts[0])
         level: Level = "none" if notes[past]["level"] == "none" else "warn"
         cause = Reply(level, "Not now", f"{cause.detail} {_PAST_CAUSES[past]} See the last day, below.")
         if action is _NOTHING:
@@ -154,11 +163,15 @@ def _codes(status: Document) -> set[str]:
 
 def _open_loss(latest_first: Sequence[Document]) -> Document | None:
     """One that neither our own Cortex nor a restore has made good."""
+    is_put_back = False
     for incident in latest_first:
-        if incident["kind"] == "loss":
-            return incident if incident["level"] == "bad" else None
-        if incident["kind"] == "restore" and incident["level"] == "none":
+        kind, message = incident["kind"], incident["message"]
+        if kind == "restore" and message.startswith(f"{RESTORE} made "):  # An undo or an import has another name.
             break
+        if kind == "loss" and incident["level"] != "bad":
+            is_put_back = True
+        elif kind == "loss" and not (is_put_back and message.endswith(PUT_BACK)):
+            return incident
     return None
 
 
@@ -190,10 +203,10 @@ def _cause(status: Document) -> Reply:
         return Reply("warn", "No, it is the journal", "Cortex answers reads, but the journal takes no writes.")
     if "writes_pending" in codes:
         return Reply("warn", "Possibly", "Cortex is catching up on queued writes, so reads may lag.")
-    if "check_failing" in codes:
-        return Reply("good", "No", "Cortex is running, but a check on something else fails.")
     if "spare_port" in codes:
         return Reply("warn", "Unknown", "Clients reach that Cortex directly, so their requests are not seen here.")
+    if "check_failing" in codes:
+        return Reply("good", "No", "Cortex is running, but a check on something else fails.")
     return _WORKING
 
 

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from cortex_supervisor.admin.advice import PUT_BACK
 from cortex_supervisor.admin.last_run import Exposed
 from cortex_supervisor.incidents import Incident
 from cortex_supervisor.policy.verdict import Phase
@@ -11,10 +12,6 @@ from cortex_supervisor.update.binaries import signature
 from cortex_supervisor.words import counted
 
 _NO_COPY = "It had other data than the archive, so there is no copy here. Check that Cortex, and write them again."
-_PUT_BACK = (
-    "The archive has them, and puts them back once the supervisor runs Cortex itself. For that, leave the other "
-    "Cortex stopped and cortex.autoStart on."
-)
 _RELEASE_SECONDS = 2.0
 """Time for Mayros to remove its lock after a stop."""
 
@@ -26,7 +23,7 @@ class AttachedWrites:
         self._taken_before: int | None = None
         """None while no Cortex is attached."""
         losses = [incident for incident in supervisor.incidents.recent if incident["kind"] == "loss"]
-        self._awaits_our_child = bool(losses) and losses[-1]["message"].endswith(_PUT_BACK)
+        self._awaits_our_child = bool(losses) and losses[-1]["message"].endswith(PUT_BACK)
 
     @property
     def exposed(self) -> Exposed:
@@ -56,7 +53,7 @@ class AttachedWrites:
     def _note_loss(self) -> None:
         lost, self._inherited, self._taken_before = self.exposed, Exposed(), None
         if lost.writes:
-            self._awaits_our_child = lost.remedy == _PUT_BACK
+            self._awaits_our_child = lost.remedy == PUT_BACK
             message = (
                 f"The attached Cortex was sent {counted(lost.writes, 'write')}. Unless it was stopped cleanly, it has "
                 f"lost its latest triples and every memory that it had not saved. {lost.remedy}"
@@ -68,7 +65,7 @@ class AttachedWrites:
         if archive.detached:
             return _NO_COPY
         if archive.facts.get("origin") == "folder":
-            return _PUT_BACK
+            return PUT_BACK
         return (
             "The archive has them. When the supervisor runs Cortex itself, it moves that archive into "
             f"{self._supervisor.layout.set_aside}, and `cortex-supervisor restore FILE` brings its contents back."

@@ -8,11 +8,10 @@ from cortex_supervisor.admin.attached import AttachedCrashes, AttachedWrites
 from cortex_supervisor.admin.deletions import watch_deletions
 from cortex_supervisor.admin.last_run import LastRun, Run
 from cortex_supervisor.admin.notifications import Notifications
-from cortex_supervisor.admin.outages import OutageRecorder
+from cortex_supervisor.admin.outages import OutageRecorder, has_no_cortex
 from cortex_supervisor.admin.traffic_history import BUCKETS, STEP, Sample, TrafficHistory
 from cortex_supervisor.incidents import Incident
 from cortex_supervisor.policy.outage import SETTLE_SECONDS
-from cortex_supervisor.policy.verdict import Phase
 from cortex_supervisor.proxy.traffic import Traffic
 from cortex_supervisor.supervise.report import Report
 from cortex_supervisor.waiting import in_thread
@@ -115,11 +114,7 @@ class Monitor:
         return unknown
 
     def _note_absence(self) -> None:
-        view = self._supervisor.view
-        # When restart attempts are used up, the last crash says so.
-        is_absent = view.phase is Phase.ABSENT or (
-            view.phase is Phase.FAILED and not self._supervisor.lifecycle.gave_up
-        )
+        view, is_absent = self._supervisor.view, has_no_cortex(self._supervisor)
         if is_absent and view.why != self._absence:
             self._incidents.record("absent", f"There is no Cortex: {view.why}.", bad=True)
         if is_absent or view.pool:

@@ -14,11 +14,15 @@ from cortex_supervisor.policy.outage import FROZEN, NO_DAEMON, Outage, Outages, 
 from cortex_supervisor.policy.verdict import Phase, Verdict
 from cortex_supervisor.proxy.traffic import SLOW_SECONDS, Traffic
 from cortex_supervisor.supervise.report import Report
+from cortex_supervisor.supervise.supervisor import Supervisor
+from cortex_supervisor.waiting import uptime
 from cortex_supervisor.words import exact_duration
 
 PULSE_SECONDS = 0.25
 THAW_SECONDS = 1.0
 """A request that is answered this soon after a freeze may have waited through all of it."""
+SUSPEND_SECONDS = 30.0
+"""A machine may hold its processes still for this long as it falls asleep and wakes, which is no freeze of ours."""
 
 _SILENT = "Cortex answered nothing"
 _STOPPED = "the daemon was stopped"
@@ -35,6 +39,12 @@ _OCCASIONS = {
 }
 
 
+def has_no_cortex(supervisor: Supervisor) -> bool:
+    """Not when restart attempts are used up: the crashes are then on record as the cause."""
+    phase = supervisor.view.phase
+    return phase is Phase.ABSENT or (phase is Phase.FAILED and not supervisor.lifecycle.gave_up)
+
+
 class OutageRecorder:
     def __init__(self, report: Report, traffic: Traffic) -> None:
         self.outages = Outages(time.monotonic)
@@ -45,23 +55,26 @@ class OutageRecorder:
         self._totals = Counter[str]()
         self._spell: tuple[float, float] | None = None
         self._beat = time.monotonic()
+        self._asleep = uptime() - self._beat
+        """How long the machine had slept in all at the last beat."""
         self._frozen = self._thawed = 0.0
         self._began: tuple[float, float] | None = None
         """The present outage's start by the monotonic clock and by the wall clock."""
 
     def take_over(self, last_run: LastRun) -> None:
-        """The time since the last daemon was seen is an outage, however that one ended."""
+        """The time since the last daemon was seen is an outage. After a clean stop, only since the machine booted."""
         self._beat = time.monotonic()
         if (last := last_run.found) is None:
             return
         now, seen_at = time.time(), last_run.seen_at
         away = max(0.0, now - seen_at)
         causes, gap = list(last.outage_causes), exact_duration(away)
+        before_boot = min(away, max(0.0, psutil.boot_time() - seen_at))
         if last.stopped:
             self._incidents.record("daemon", f"The daemon ({__version__}) started, {gap} after it was stopped.")
+            now, away = now - before_boot, away - before_boot
         else:
-            is_reboot = psutil.boot_time() > seen_at
-            how = "ended when the machine lost power or was reset" if is_reboot else "was killed or crashed"
+            how = "ended when the machine lost power or was reset" if before_boot else "was killed or crashed"
             self._incidents.record("daemon", f"The last daemon {how}. This one started within {gap} of that.", bad=True)
             causes.append(f"the daemon {how}")
         since = self._beat - max(away, now - (last.outage_began or now))
@@ -107,7 +120,9 @@ class OutageRecorder:
 
     def _feel_pulse(self) -> None:
         last, self._beat = self._beat, time.monotonic()
-        if (gap := self._beat - last) >= SLOW_SECONDS:
+        asleep_before, self._asleep = self._asleep, uptime() - self._beat
+        has_slept = self._asleep - asleep_before >= SLOW_SECONDS
+        if (gap := self._beat - last) >= (SUSPEND_SECONDS if has_slept else SLOW_SECONDS):
             outage = self.outages.note("the daemon was frozen, or starved of CPU or memory", last, self._beat)
             outage.toll.counts[FROZEN] += math.ceil(gap * 1000)
             self._frozen, self._thawed = gap, self._beat
@@ -123,8 +138,7 @@ class OutageRecorder:
         causes += [
             f"{name} requests kept failing" for name, each in self._supervisor.breakers.items() if each.is_failing
         ]
-        # When restart attempts are used up, the crashes are the cause.
-        if view.phase is Phase.ABSENT or (view.phase is Phase.FAILED and not self._supervisor.lifecycle.gave_up):
+        if has_no_cortex(self._supervisor):
             causes.append(f"there was no Cortex ({view.why})")
         for cause in causes:
             self.outages.note(cause)

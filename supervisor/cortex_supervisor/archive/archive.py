@@ -28,7 +28,7 @@ from cortex_supervisor.journal.write import REPAIR_HEADERS
 from cortex_supervisor.layout import Layout
 from cortex_supervisor.policy.ageing import aged
 from cortex_supervisor.settings.current import Current
-from cortex_supervisor.waiting import Watch, in_thread
+from cortex_supervisor.waiting import Watch, in_thread, uptime
 
 log = structlog.get_logger()
 
@@ -101,7 +101,7 @@ class Archive:
                 why, kept = ("was an older copy", self._start_anew(connection)) if self.facts else ("was missing", None)
                 self._report_refill(why, kept)
         self._origin: str | None = self.facts.get("origin")
-        self._born: float = _uptime() - self.facts.get("age", 0)
+        self._born: float = uptime() - self.facts.get("age", 0)
         self._resume()
 
     @property
@@ -304,7 +304,7 @@ class Archive:
         return await self.update(expire)
 
     def _age(self) -> int:
-        return int(_uptime() - self._born)
+        return int(uptime() - self._born)
 
     def _guarded(self, work: Callable[[ArchiveFile], T], loop: asyncio.AbstractEventLoop) -> T:
         try:
@@ -348,8 +348,3 @@ class Archive:
     def _report_refill(self, why: str, kept: Path | None) -> None:
         where = f" See {kept}." if kept else ""
         self._incidents.record("archive", f"The archive {why}, so it is filled again.{where}", bad=True)
-
-
-def _uptime() -> float:
-    """It goes on while the machine sleeps, where there is such a clock."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
