@@ -1,56 +1,22 @@
 """What the memory view's routes give away and to whom, and that they change only what was shown."""
 
 import json
-import secrets
-from urllib.parse import urlencode
+import random
+from collections import Counter
 
 import pytest
 
 from cortex_supervisor.admin.memory.key import TICKET_SECONDS, Key
 from tests.support import api
 from tests.support.archive import create_many, files_in, start
-from tests.support.backup import Client, document, succeed
-from tests.support.net import wait_until
+from tests.support.backup import Client, contents, document, succeed
+from tests.support.memory_view import View
 
 WITH_KEY = [
     *(("GET", route) for route in ("unlocked-state", "past-entry", "history", "runs", "run", "preview", "progress")),
     ("GET", "preview/progress"),
-    *(("POST", route) for route in ("preview/forget", "preview/undo", "cancel", "confirm")),
+    *(("POST", route) for route in ("preview/forget", "preview/forget-subject", "preview/undo", "cancel", "confirm")),
 ]
-
-
-class View:
-    def __init__(self, daemon):
-        self.daemon = daemon
-        self.key = daemon.control("POST", "memory/key").json["key"]
-
-    def ask(self, method, route, given=None, headers=None):
-        headers = {"Authorization": f"Bearer {self.key}"} if headers is None else headers
-        path = f"/_supervisor/memory/{route}"
-        if method == "GET":
-            return self.daemon.http.get(f"{path}?{urlencode(given or {})}", headers=headers)
-        return self.daemon.http.request(method, path, given or {}, headers=headers)
-
-    def get(self, route, **given):
-        answer = self.ask("GET", route, given)
-        assert answer.status == 200, answer
-        return answer.json
-
-    def post(self, route, **given):
-        answer = self.ask("POST", route, given)
-        assert answer.status == 200, answer
-        return answer.json
-
-    def preview(self, what, **given):
-        named = {"preview": secrets.token_hex(4)}
-        return self.post(f"preview/{what}", **given, **named) | named
-
-    def confirm(self, plan):
-        self.post("confirm", preview=plan["preview"])
-        return wait_until(lambda: (progress := self.get("progress"))["state"] == "done" and progress)
-
-    def runs(self):
-        return [(run["client"], run["stored"], run["deleted"]) for run in self.get("runs")["items"]]
 
 
 @pytest.fixture
@@ -129,6 +95,7 @@ def test_no_route_gives_a_protected_value(daemon, view):
         yield from (view.get("entries"), view.get("counts"), view.get("search", q="db note app"))
         for subject in ("app:secret:db", "app:db"):
             yield from (view.get("subject", name=subject), view.get("history", subject=subject))
+            yield view.preview("forget-subject", name=subject)
         for store, entry_id in names:
             yield from (view.get(route, store=store, id=entry_id) for route in ("entry", "past-entry", "history"))
             yield view.preview("forget", store=store, id=entry_id)
@@ -186,6 +153,71 @@ def test_only_what_was_shown_is_changed(daemon, view):
     assert view.confirm(plan)["passedOver"] == 1
     assert api.stored_triples(daemon.http) == [kept, "later"]
     assert view.ask("POST", "confirm", {"preview": plan["preview"]}).status == 409
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_forget_or_undo_does_what_it_listed_and_can_be_undone(daemon, view, seed):
+    """Few values and three clients, so that there are twins, repeats and entries with several owners."""
+    chance, clients = random.Random(seed), [Client(daemon.http, name) for name in ("a", "b", "")]
+
+    def held():
+        stored = {"triple": api.stored_triples(daemon.http), "memory": api.stored_memories(daemon.http)}
+        return Counter((kind, value) for kind, values in stored.items() for value in values)
+
+    def listed(plan, action):
+        entries = [step["entry"] for step in plan["steps"]["items"] if step["action"] == action]
+        return Counter((entry["kind"], entry["text"]) for entry in entries)
+
+    for _ in range(5):
+        for client in chance.choices(clients, k=6):
+            value, live = chance.choice("xyz"), view.get("entries")["items"]
+            if live and chance.random() < 0.35:
+                entry = chance.choice(live)
+                (client.delete if entry["kind"] == "triple" else client.forget)(entry["id"])
+            elif chance.random() < 0.5:
+                client.send("POST", f"{api.TRIPLES}/batch", {"triples": [api.triple(value)]})  # It allows a repeat.
+            else:
+                client.remember(value)
+        before, everything, live = held(), contents(daemon.http), view.get("entries")["items"]
+        if live and chance.random() < 0.3:
+            entry = chance.choice(live)
+            plan = view.preview("forget", store=entry["store"], id=entry["id"])
+        else:
+            run = chance.choice(view.get("runs")["items"])
+            first, last = sorted(chance.randint(run["first"], run["last"]) for _ in range(2))
+            plan = view.preview("undo", client=run["client"], first=first, **chance.choice([{}, {"last": last}]))
+        made = view.confirm(plan)
+        assert held() == before - listed(plan, "delete") + listed(plan, "put back")
+        view.confirm(view.preview("undo", client=made["client"], first=made["first"], last=made["last"]))
+        assert contents(daemon.http) == everything
+
+
+def test_a_page_is_not_told_the_progress_of_another_pages_undo(daemon, view):
+    one, other = (Client(daemon.http, "agent").create(name) for name in ("one", "other"))
+    earlier = view.confirm(view.preview("forget", store="triples", id=one))
+    view.confirm(view.preview("forget", store="triples", id=other))
+    assert view.get("progress", plan=earlier["plan"]) == {"state": "superseded"}
+
+
+def test_traces_do_not_drown_a_run_or_the_links_to_an_agent(daemon, view):
+    client = Client(daemon.http, "agent")
+    client.create("older")
+    client.send("POST", api.TRIPLES, api.triple("newer") | {"object": {"node": "test:agent:agent"}})
+    client.send("POST", api.EVENTS, api.events(*range(20)))
+    (run,) = view.get("runs")["items"]
+    pages = [view.get("run", client="agent", first=run["first"], last=run["last"], page=page) for page in (0, 1)]
+    subjects = [change["entry"]["subject"] for page in pages for change in page["items"]]
+    assert subjects == ["test:newer", "test:older", *(f"test:event:{at // 3}" for at in reversed(range(60)))]
+    assert run["latest"]["entry"]["subject"] == "test:newer"
+    assert view.get("subject", name="test:agent:agent")["links"]["in"]["total"] == 1
+
+
+def test_what_came_from_a_backup_is_not_said_to_be_found_in_cortex(make_daemon, daemon, tmp_path):
+    Client(daemon.http, "agent").create("saved")
+    succeed(daemon, "backup", backup := tmp_path / "backup")
+    fresh = start(make_daemon())
+    succeed(fresh, "restore", backup, "--yes")
+    assert [entry["client"] for entry in View(fresh).get("entries")["items"]] == ["restore"]
 
 
 def test_a_purge_reaches_the_runs_and_a_preview_that_was_left_open(daemon, view):

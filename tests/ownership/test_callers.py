@@ -31,6 +31,7 @@ def test_another_account_gets_health_and_metrics_and_nothing_else(make_daemon):
             daemon.http.delete(f"{TRIPLES}/{stored['id']}"),
             daemon.http.post("/api/v1/health", {}),
             *map(daemon.http.get, ("/api/v1/health/../triples", "/_supervisor/status", "/_supervisor/events")),
+            *map(daemon.http.get, ("/_supervisor/memory", "/_supervisor/memory/entries")),
         ]
         served = [daemon.http.get(path) for path in ("/health", "/api/v1/health", "/_supervisor/metrics")]
     assert {(each.status, "supervisor.accounts" in each.json["error"]) for each in refused} == {(403, True)}

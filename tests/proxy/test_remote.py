@@ -77,7 +77,7 @@ def test_the_archive_names_the_client_and_no_file_or_output_holds_its_token(daem
 def test_health_needs_no_token_and_gives_no_reasons_and_no_other_route_of_ours_is_served(daemon):
     for client in (daemon.stranger, daemon.reader, daemon.writer):
         assert client.get("/health").json.keys() == {"status"}
-    for route in ("", "status", "health", "metrics", "events", "logs"):
+    for route in ("", "status", "health", "metrics", "events", "logs", "memory", "memory/entries"):
         assert daemon.writer.get(f"/_supervisor/{route}").status == 404
     assert daemon.writer.post("/_supervisor/stop").status == 404
     assert Bearer(daemon.writer.port, daemon.contact["token"]).post("/_supervisor/stop").status == 401

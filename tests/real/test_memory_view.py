@@ -11,8 +11,9 @@ from aiohttp.test_utils import TestServer as OtherSite
 from tests.admin.browser import open_page
 from tests.support import api
 from tests.support.archive import start
-from tests.support.backup import Client, contents, succeed
+from tests.support.backup import ODD_NAMES, Client, contents, succeed
 from tests.support.binaries import real_cortex
+from tests.support.memory_view import View
 from tests.support.net import wait_until
 
 pytestmark = pytest.mark.slow
@@ -108,6 +109,7 @@ async def test_a_new_user_finds_a_fact_learns_who_told_it_forgets_it_and_takes_t
     await page.click("Close", "dialog")
     await page.shows("#changes", "restore:dashboard")
     assert "Fridays from helper" in (await texts(page, "#known .row"))[0]
+    assert daemon.http.get("/_supervisor/search?q=Fridays").json["results"][0]["client"] == "helper"
 
     await page.click("Forget", "#mentions")
     await agree(page, "delete 1 memory", "Forget")
@@ -181,8 +183,94 @@ async def test_a_run_and_then_a_client_since_a_point_are_undone_by_keyboard_on_a
     await agree(page, "delete 3 triples")
     assert set(repaired) - set(api.stored_triples(daemon.http)) == {"second", "third", "last"}
     await page.click("Undo this", "dialog")
+    await page.shows("#effect", "put back 3 triples")
+    assert (await page.text("#question")).startswith("Undo what restore:rogue did in changes")
     await agree(page, "put back 3 triples")
     assert api.stored_triples(daemon.http) == repaired
+
+
+async def test_what_mayros_and_mcp_clients_store_is_readable_and_a_subject_is_forgotten_whole(daemon, page):
+    client, ada = Client(daemon.http, "agent"), "mcp:v1/default/Ada~: Countess"
+    for number in (1, 2, 10):
+        tell(client, ada, f"mcp:observation/{number}", "counts")
+    tell(client, ada, "mcp:relation/knows", {"node": "mcp:v1/work/Charles"})
+    before, memory = contents(daemon.http), "mayros:memory:d95bafc8-f2a4-427b-9cf4-bb99f4bea973"
+    tell(client, memory, "mayros:memory:category", " ")
+    tell(client, memory, "mayros:memory:text", "Likes\u200b tea\U000e0041")
+    await unlock(page, daemon)
+    assert await texts(page, ".group > a") == ["mayros:memory:d95bafc8…", "Ada: Countess MCP"]
+    assert (await texts(page, ".statement"))[:2] == ["text Likes\\u200b tea\\ue0041", 'category " "']
+
+    await page.click("Ada", ".group")
+    await page.shows("h1", ada)
+    observations = [f"observation/{number} counts" for number in (1, 2, 10)]
+    assert await texts(page, "#known .statement") == [*observations, "relation/knows → Charles MCP work"]
+
+    await page.click("Browse", "#tabs")
+    await page.click("mayros:memory", ".group")
+    await page.click("Forget all 2")
+    await page.shows(".steps", f"{memory} mayros:memory:text")
+    await agree(page, "delete 2 triples", "Forget")
+    assert contents(daemon.http) == before
+
+
+async def test_every_odd_name_leads_to_its_own_subject(daemon, page):
+    names = [*ODD_NAMES, "a#b?c%d&name=e", "مرحبا:بالعالم", " ", "key=1", "é" * 400]
+    for number, name in enumerate(names):
+        tell(Client(daemon.http, ""), name, "is", f"fact {number}.")
+    await page.emulate(320, "light")
+    await page.go(home(daemon))
+    await page.click("no name", "#by-client")
+    await page.shows("h1", "Stored by no name")
+    addresses = await page.evaluate("[...document.querySelectorAll('.name')].map((link) => link.href).reverse()")
+    assert len(addresses) == len(names)
+    for number, address in enumerate(addresses):
+        await page.go(address)
+        await page.shows("#known", f"fact {number}.")
+        assert len(await texts(page, "#known .row")) == 1 and await page.evaluate(NO_OVERFLOW)
+
+
+async def test_an_answer_that_is_cut_off_does_not_stop_the_page_from_following(daemon, page):
+    await page.go(home(daemon))
+    await page.shows("#view", "Nothing is remembered yet")
+    await page.evaluate("""const whole = fetch;
+        fetch = async (...given) => given[0].includes("entries") ? (fetch = whole, new Response("{")) : whole(...given)
+    """)
+    Client(daemon.http, "agent").create("later")
+    await page.shows("#view", "later")
+
+
+async def test_a_stale_preview_changes_nothing_and_a_confirmed_one_outlives_a_kill(daemon, page):
+    Client(daemon.http, "careful").create("kept")
+    wrong = [api.triple(number) for number in range(2000)]
+    Client(daemon.http, "rogue").send("POST", f"{api.TRIPLES}/batch", {"triples": wrong})
+    await unlock(page, daemon)
+    await page.click("Changes", "#tabs")
+    await page.click("Undo", ".line", "rogue")
+    await page.shows("#effect", "delete 2,000 triples")
+    View(daemon).preview("undo", client="careful", first=1)  # As another tab would.
+    await page.click("Undo", ".buttons")
+    await page.shows("dialog", "out of date, so nothing has changed")
+    assert len(api.stored_triples(daemon.http)) == 2001
+    second_click = "new MouseEvent('click', {bubbles: true, detail: 2})"
+    await page.evaluate(f"document.querySelector('.buttons button').dispatchEvent({second_click})")
+    assert await page.evaluate("document.querySelector('dialog').open")
+
+    await page.click("Close", "dialog")
+    await page.click("Undo", ".line", "rogue")
+    await page.shows("#effect", "delete 2,000 triples")
+    os.kill(cortex := daemon.child_pid, signal.SIGSTOP)  # So that the undo cannot finish before the kill.
+    await page.click("Undo", ".buttons")
+    await page.wait_for("document.querySelector('dialog progress')?.value > 0")
+    daemon.kill()
+    os.kill(cortex, signal.SIGKILL)
+    await page.shows("dialog", "The work has begun")
+    daemon.start()
+    wait_until(lambda: api.stored_triples(daemon.http) == ["kept"], what="the undo to finish")
+    await unlock(page, daemon)
+    await page.click("Undo", ".line", "restore:rogue")
+    await agree(page, "put back 2,000 triples")
+    assert len(api.stored_triples(daemon.http)) == 2001
 
 
 async def test_an_undo_in_an_outage_says_that_it_waits_and_then_finishes(make_daemon, page):
@@ -194,7 +282,7 @@ async def test_an_undo_in_an_outage_says_that_it_waits_and_then_finishes(make_da
     await page.click("Changes", "#tabs")
     await page.click("Undo", ".line")
     await page.click("Undo", ".buttons")
-    await page.shows("dialog", "Cortex does not have it all yet")
+    await page.shows("dialog", "Waiting for Cortex")
     assert await page.evaluate("document.querySelector('progress').value") == 1
     assert daemon.control("POST", "restart").status == 200
     await page.shows("dialog", "Done.")
@@ -218,7 +306,7 @@ async def test_stored_text_stays_text_secrets_stay_hidden_and_another_site_gets_
 
     await check("#counts")
     await check("#view", str(2**60 + 1))
-    await page.click(MARKUP, ".statement", "says")
+    await page.click(MARKUP, ".group")
     await check("#graph", subject)
     await check("#changes", "protected")
     await page.click("details", "#known .row", "says")

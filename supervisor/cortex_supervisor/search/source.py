@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cortex_supervisor.archive.file import BLOCK, ArchiveFile
+from cortex_supervisor.backup.differences import RESTORE
 from cortex_supervisor.backup.records import ENTRY
 from cortex_supervisor.backup.stored import Stored
 from cortex_supervisor.search.query import BadQuery
@@ -29,7 +30,12 @@ _FIRST_BATCH = f"""WITH RECURSIVE batch (n, taken, bytes) AS (
 IS_TRACE = """store = 'triples' AND instr(predicate, ':event:')
     AND instr(subject, substr(predicate, 1, instr(predicate, ':event:') + 6)) = 1"""
 _IS_SEARCHED = f"live AND store != 'proofs' AND NOT ({IS_TRACE})"
-_STORED_BY = "SELECT client FROM changes WHERE entry = n AND stores AND NOT repeats ORDER BY number DESC"
+_ITS_STORES = "FROM changes WHERE entry = n AND stores AND NOT repeats"
+# Who stored an entry: a restore only if the history has nobody else. The 0 carries "no client" through coalesce.
+STORED_BY = f"""nullif(coalesce(
+    (SELECT coalesce(client, 0) {_ITS_STORES}
+        AND (client ISNULL OR (client != '{RESTORE}' AND client NOT GLOB '{RESTORE}:*')) ORDER BY number DESC),
+    (SELECT client {_ITS_STORES} ORDER BY number DESC)), 0)"""
 
 Stamps = Mapping[int, str]
 """By the number of the entry's row in the archive."""
@@ -64,7 +70,7 @@ def compare(block: int, indexed: Stamps, file: ArchiveFile) -> Difference:
 
 def look_up(found: Stamps, file: ArchiveFile) -> dict[int, tuple[Stored, str | None]]:
     """Those that are still there, each with the client that stored it."""
-    sql = f"SELECT n, ({_STORED_BY}), {ENTRY} FROM entries AS e WHERE n IN {ANY_OF} AND {_IS_SEARCHED}"
+    sql = f"SELECT n, {STORED_BY}, {ENTRY} FROM entries AS e WHERE n IN {ANY_OF} AND {_IS_SEARCHED}"
     if file.column(f"SELECT total({_SIZE}) FROM entries WHERE n IN {ANY_OF}", listing(found))[0] > LARGEST_PAGE:
         raise BadQuery(f"those results come to more than {mebibytes(LARGEST_PAGE)}. Ask for fewer, with a lower limit.")
     entries = {n: (Stored(*parts), client) for n, client, *parts in file.connection.execute(sql, [listing(found)])}

@@ -9,11 +9,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from cortex_supervisor.admin.memory.runs import Run, Runs
-from cortex_supervisor.backup.differences import RESTORE
 from cortex_supervisor.backup.records import Records
 from cortex_supervisor.backup.stored import Stored
 from cortex_supervisor.cortex.messages import as_json
-from cortex_supervisor.search.source import IS_TRACE
+from cortex_supervisor.search.source import IS_TRACE, STORED_BY
 
 Document = dict[str, Any]
 
@@ -29,18 +28,18 @@ _KIND = f"""CASE store WHEN 'memories' THEN 'memory' WHEN 'proofs' THEN 'proof'
 # A subject is JSON text, so this is a quotation mark and all up to the first colon, or else empty.
 _NAMESPACE = "iif(store = 'triples', substr(subject, 1, instr(subject, ':')), NULL)"
 _TYPE = "iif(store = 'memories', subject, NULL)"
-# Putting an entry back does not make the restore its source.
-_SOURCE = f"""(SELECT client FROM changes WHERE entry = n AND stores AND NOT repeats
-    AND (client ISNULL OR (client != '{RESTORE}' AND client NOT GLOB '{RESTORE}:*')) ORDER BY number DESC)"""
 _FILTERS = {
     "kind": f"{_KIND} = :kind",
     "namespace": f"{_NAMESPACE} = :namespace",
     "type": f"{_TYPE} = :type",
-    "client": f"n IN (SELECT entry FROM changes WHERE client = :client) AND {_SOURCE} = :client",
+    "client": f"n IN (SELECT entry FROM changes WHERE client = :client) AND {STORED_BY} = :client",
 }
 _PAGED = f"LIMIT {PAGE + 1} OFFSET :page * {PAGE}"
 _IS_ABOUT = "store = 'triples' AND subject = :subject"
-_LINKS_TO = "+live AND content = :node AND +store = 'triples'"
+_LINKS_TO = f"live AND store = 'triples' AND content = :node AND +content >= '{{' AND NOT ({IS_TRACE})"
+_NEWEST_FIRST = "ORDER BY number DESC, entry DESC"
+# Numbers at the end of predicates sort by value, so that an entity's tenth observation follows its ninth.
+_BY_PREDICATE = """ORDER BY rtrim(predicate, '0123456789"'), length(predicate), predicate, n"""
 _IS_NAMED = "store = :store AND id = coalesce((SELECT latest FROM earlier_ids WHERE id = :id), :id)"
 
 
@@ -52,7 +51,7 @@ class Contents:
 
     def counts(self) -> Document:
         """The largest groups of each sort. As in `browse`, traces count only as a kind."""
-        cube = f"""SELECT {_KIND} AS kind, {_NAMESPACE} AS namespace, {_TYPE} AS type, {_SOURCE} AS client,
+        cube = f"""SELECT {_KIND} AS kind, {_NAMESPACE} AS namespace, {_TYPE} AS type, {STORED_BY} AS client,
             count(*) AS size FROM entries NOT INDEXED WHERE live GROUP BY 1, 2, 3, 4"""
         largest = " UNION ALL ".join(
             f"""SELECT * FROM (SELECT '{sort}', {sort}, sum(size), count(*) OVER () FROM cube
@@ -93,6 +92,10 @@ class Contents:
         sql = f"SELECT live, {_ENTRY} FROM entries WHERE content NOT NULL AND {_IS_NAMED}"
         return next(((Stored(*row[1:]), bool(row[0])) for row in self._select(sql, store=store, id=entry_id)), None)
 
+    def facts_about(self, name: str) -> list[Stored]:
+        rows = self._select(f"SELECT {_ENTRY} FROM entries WHERE live AND {_IS_ABOUT}", subject=as_json(name))
+        return [Stored(*row) for row in rows]
+
     def whole(self, store: str, entry_id: str, *, even_deleted: bool) -> Document | None:
         if (found := self.find(store, entry_id)) is None or not (found[1] or even_deleted):
             return None
@@ -101,7 +104,7 @@ class Contents:
     def subject(self, name: str, page: int) -> Document:
         subject = as_json(name)
         (total,) = self._select(f"SELECT count(*) FROM entries WHERE live AND {_IS_ABOUT}", subject=subject)[0]
-        facts = self._entries(f"live AND {_IS_ABOUT} ORDER BY +predicate, n", subject=subject, page=page)
+        facts = self._entries(f"live AND {_IS_ABOUT} {_BY_PREDICATE}", subject=subject, page=page)
         links = {
             "out": self._links(f"live AND {_IS_ABOUT} AND content GLOB '{{*'", subject=subject),
             "in": self._links(_LINKS_TO, node=as_json({"node": name})),
@@ -114,9 +117,14 @@ class Contents:
     def history_of_entry(self, store: str, entry_id: str, page: int) -> Document:
         return self._history(_IS_NAMED, store=store, id=entry_id, page=page)
 
-    def changes_in_run(self, client: str | None, first: int, last: int, page: int) -> Document:
-        condition = "number BETWEEN :first AND :last AND client IS :client AND NOT repeats"
-        return self._changes(condition, client=client, first=first, last=last, page=page)
+    def changes_in_run(self, client: str | None, first: int, last: int, page: int, limit: str = _PAGED) -> Document:
+        """Newest first, but traces come after all the rest. `LIMIT -1` makes SQLite keep the order of each half."""
+        halves = (
+            f"""SELECT * FROM (SELECT changes.* FROM changes CROSS JOIN entries ON n = entry WHERE {condition}
+            AND number BETWEEN :first AND :last AND client IS :client AND NOT repeats {_NEWEST_FIRST} LIMIT -1)"""
+            for condition in (f"NOT ({IS_TRACE})", IS_TRACE)
+        )
+        return self._changes(f"{' UNION ALL '.join(halves)} {limit}", client=client, first=first, last=last, page=page)
 
     def is_outdated(self, runs: Runs) -> bool:
         """Whether changes that it has taken in have since been withdrawn, erased or expired."""
@@ -131,15 +139,15 @@ class Contents:
                 runs.take(Run._make(write))
 
     def runs(self, runs: list[Run], page: int) -> Document:
-        """Each with its latest change, as a sample."""
+        """Each with the first change that it would list, as a sample."""
         items = []
         for run in runs[page * PAGE : (page + 1) * PAGE]:
-            latest = self._changes("number = :last AND NOT repeats", "LIMIT 1", last=run.last)["items"]
+            latest = self.changes_in_run(run.client, run.first, run.last, 0, "LIMIT 1")["items"]
             items.append(run._asdict() | {"latest": next(iter(latest), None), "canUndo": self._can_undo(*run[:2])})
         return {"items": items, "more": len(runs) > (page + 1) * PAGE}
 
     def _entries(self, condition: str, **arguments: object) -> Document:
-        sql = f"SELECT {_SOURCE}, {_ENTRY} FROM entries WHERE content NOT NULL AND {condition} {_PAGED}"
+        sql = f"SELECT {STORED_BY}, {_ENTRY} FROM entries WHERE content NOT NULL AND {condition} {_PAGED}"
         rows = self._select(sql, **arguments)
         items = [self._shown(Stored(*entry)) | {"client": client} for client, *entry in rows[:PAGE]]
         return {"items": items, "more": len(rows) > PAGE}
@@ -160,14 +168,13 @@ class Contents:
         return " AND ".join([condition, *lacks]), names
 
     def _history(self, of_entries: str, **arguments: object) -> Document:
-        """With the stores of what was there already, since those tell who else said so."""
+        """It includes repeated stores, since those show which other clients said the same."""
         condition = f"entry IN (SELECT n FROM entries WHERE {of_entries}) AND (stores OR NOT repeats)"
-        return self._changes(condition, _PAGED, **arguments)
+        return self._changes(f"SELECT * FROM changes WHERE {condition} {_NEWEST_FIRST} {_PAGED}", **arguments)
 
-    def _changes(self, condition: str, limit: str = _PAGED, **arguments: object) -> Document:
-        chosen = f"SELECT * FROM changes WHERE {condition} ORDER BY number DESC, entry DESC {limit}"
+    def _changes(self, chosen: str, **arguments: object) -> Document:
         sql = f"""SELECT number, at, client, stores, repeats, {_ENTRY} FROM ({chosen}) CROSS JOIN entries ON n = entry
-            WHERE content NOT NULL ORDER BY number DESC, entry DESC"""
+            WHERE content NOT NULL ORDER BY ({IS_TRACE}), number DESC, entry DESC"""
         rows = self._select(sql, **arguments)
         items = [
             {

@@ -48,7 +48,7 @@ class MemoryView:
         self._supervisor = report.supervisor
         self._key = Key(time.monotonic)
         self._undo = undo.Undo(report.supervisor, report.current)
-        # Apart, so that a list never waits for a count. Each thread owns what is kept from its work.
+        # A thread each, so that a list never waits for a count. Only their own threads touch `_runs` and `_counts`.
         self._listing, self._grouping, self._counting = self._threads = [
             ThreadPoolExecutor(1, "memory-view") for _ in range(3)
         ]
@@ -74,6 +74,9 @@ class MemoryView:
             "GET run": self._run,
             "POST preview/forget": lambda given: self._undo.preview(
                 _text(given, "preview"), undo.forgetting(_text(given, "store"), _text(given, "id"))
+            ),
+            "POST preview/forget-subject": lambda given: self._undo.preview(
+                _text(given, "preview"), undo.forgetting_subject(_text(given, "name"))
             ),
             "POST preview/undo": lambda given: self._undo.preview(
                 _text(given, "preview"),
@@ -198,11 +201,11 @@ class MemoryView:
         self._undo.cancel(_text(given, "preview"))
         return {}
 
-    async def _progress(self, _: Arguments) -> Document:
-        progress = await self._supervisor.restorer.progress()
+    async def _progress(self, given: Arguments) -> Document:
+        progress = await self._undo.progress(_whole(given, "plan"))
         if progress["state"] != "running":
             self._recount_at = 0.0  # The owner expects to see the effect at once.
-        return progress | {"last": self._supervisor.journal.feed.last}
+        return progress
 
 
 async def _the_page(_: Request) -> Answer:

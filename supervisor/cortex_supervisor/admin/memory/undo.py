@@ -41,6 +41,10 @@ def forgetting(store: str, entry_id: str) -> Wish:
     return Wish(FORGETTER, compare)
 
 
+def forgetting_subject(name: str) -> Wish:
+    return Wish(FORGETTER, lambda records: (Difference(delete=[it]) for it in Contents(records, ()).facts_about(name)))
+
+
 def undoing(client: str, first: int, last: int) -> Wish:
     def compare(records: Records) -> Iterator[Difference]:
         if first < records.begins.number:
@@ -56,7 +60,7 @@ class _Preview:
     """Chosen by the page, so that it can follow or cancel a long comparison."""
     client: str
     number: int
-    """The plan's."""
+    """The plan's number, which the restorer refuses if another plan has begun meanwhile."""
     folder: ExitStack = field(default_factory=ExitStack)
     file: Path | None = None
     """Set once the plan is whole."""
@@ -108,16 +112,23 @@ class Undo:
         return {"items": items, "more": preview.total > (page + 1) * PAGE}
 
     async def confirm(self, preview_id: str) -> Document:
-        """Says which changes are this plan's, so that they can be undone in turn."""
+        """Begins the plan. Its changes will be those of `client` from `first` on, which is how to undo it in turn."""
         preview, file = self._ready(preview_id)
         self._preview = None  # From here on, nobody else removes its folder.
         first = self._supervisor.journal.feed.last + 1
+        self.starts.setdefault(preview.client, []).append(first)
         try:
             await self._supervisor.restorer.begin(file)
         finally:
             self._thread.submit(preview.folder.close)
-        self.starts.setdefault(preview.client, []).append(first)
-        return {"client": preview.client, "first": first}
+        return {"plan": preview.number, "client": preview.client, "first": first}
+
+    async def progress(self, number: int) -> Document:
+        """Of the plan with that number. Once it is done, none of its changes comes after `last`."""
+        progress, journal = await self._supervisor.restorer.progress(), self._supervisor.journal
+        if journal.file.counters["plan"] != number:  # The figures are those of a later plan.
+            return {"state": "superseded"}
+        return progress | {"last": journal.feed.last}
 
     def compared(self, preview_id: str) -> int:
         return self._preview.compared if self._preview and self._preview.id == preview_id else 0

@@ -16,11 +16,10 @@ class Refusal extends Error {
 async function ask(route, options = {}) {
   const key = localStorage.getItem(KEY);
   const headers = key === null ? {} : { Authorization: `Bearer ${key}` };
-  const answer = await fetch(`memory/${route}`, { headers, ...options }).catch(() => {
-    throw new Refusal(0, "The daemon does not answer.");
-  });
+  const noAnswer = () => Promise.reject(new Refusal(0, "The daemon does not answer."));
+  const answer = await fetch(`memory/${route}`, { headers, ...options }).catch(noAnswer);
+  if (answer.ok) return answer.json().catch(noAnswer);
   const body = await answer.json().catch(() => ({}));
-  if (answer.ok) return body;
   if (answer.status === 401 && route !== "unlock" && key !== null && key === localStorage.getItem(KEY)) {
     localStorage.removeItem(KEY);
     daemon.keyWasRefused = true;
@@ -56,7 +55,7 @@ function command(words) {
 }
 
 function howToUnlock() {
-  const why = daemon.keyWasRefused && "The key that this browser had no longer works: each start of the daemon has a new one. ";
+  const why = daemon.keyWasRefused && "The key that this browser was given no longer works. ";
   return h("p.locked", {}, why, "History and undo need a key. To open this page with it, run ", command("dashboard"), " on the daemon's machine.");
 }
 

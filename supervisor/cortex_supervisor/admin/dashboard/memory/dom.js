@@ -22,10 +22,14 @@ function svg(tag, attributes, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// Stored text cannot hide a character, or turn round the words next to it.
+// Controls, overrides of direction, zero-width spaces, and the invisible copies of ASCII that a model can read.
+const INVISIBLE = /[^\P{Cc}\n\t]|[\u200b\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+
+// Invisible characters are spelt out, blank text is quoted, and right-to-left text cannot reorder its neighbours.
 function stored(text, isCut = false) {
-  const spelt = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return h("bdi", {}, text.replace(/[^\P{Cc}\n\t]|[\u202a-\u202e\u2066-\u2069]/gu, spelt), isCut && "…");
+  const spelt = (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`;
+  const visible = text.replace(INVISIBLE, spelt);
+  return h("bdi", {}, visible.trim() ? visible : JSON.stringify(visible), isCut && "…");
 }
 
 function address(view, parameters = {}) {
@@ -49,6 +53,7 @@ function moment(at) {
 const time = (at) => h("time", { title: new Date(at * 1000).toString() }, moment(at));
 
 // Changes only what differs, so that focus, a selection and an opened list survive a live update.
+// It takes the new nodes apart, so each can be passed only once.
 function patch(parent, ...children) {
   const focused = document.activeElement;
   const identity = (node) => `${node.nodeName} ${node.dataset?.key}`;

@@ -83,7 +83,7 @@ function showNotices(failure) {
   patch(byId("notices"), notices);
 }
 
-// A later page stays as it is, since new entries would push its own away under the reader's eyes.
+// Only a first page is refreshed. On a later one, each new entry would shift the rows that are being read.
 function isDue() {
   const { given } = route();
   const mayMove = !(pageIn(given) || pageIn(given, "history")) || shown.asOf === null;
@@ -106,12 +106,12 @@ function turnRun({ first, page }) {
   refresh();
 }
 
-const BUTTONS = { forget, undo, turnRun, turnPlan, confirm: carryOut, close: () => dialog.close() };
+const BUTTONS = { forget, forgetSubject, undo, turnRun, turnPlan, confirm: carryOut, close: () => dialog.close() };
 
-// The second click of a double click is dropped, or it could confirm what the first has only just brought up.
+// The second click of a double click is dropped, or it could confirm or close what the first has only just brought up.
 document.addEventListener("click", ({ target, detail }) => {
   const pressed = target.closest("button[data-do]");
-  if (pressed && !(detail > 1 && pressed.dataset.do === "confirm")) BUTTONS[pressed.dataset.do](JSON.parse(pressed.dataset.with));
+  if (pressed && !(detail > 1 && pressed.closest(".buttons"))) BUTTONS[pressed.dataset.do](JSON.parse(pressed.dataset.with));
 });
 
 dialog.addEventListener("close", async () => {

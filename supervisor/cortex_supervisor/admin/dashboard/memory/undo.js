@@ -12,17 +12,20 @@ const inWords = (counts) =>
 // The first button does no harm, and it is the one that gets the focus.
 function showDialog(job, body, ...buttons) {
   if (job !== asking) return;
-  patch(dialog, h("h2", { id: "question" }, job.title), h("div.body", { "aria-live": "polite" }, body), h("div.buttons", {}, buttons));
+  patch(dialog, h("h2", { id: "question" }, job.title()), h("div.body", { "aria-live": "polite" }, body), h("div.buttons", {}, buttons));
   if (!dialog.open) dialog.showModal();
   if (!dialog.contains(document.activeElement)) dialog.querySelector(".buttons button").focus();
 }
 
 const closeButton = (label) => button(label, "close", {}, { "data-key": "close", autofocus: "" });
 
+const seeChanges = (what) => `Look under Changes to see ${what}.`;
+
 function showFailure(job, error) {
   showDialog(job, error.status === 401 ? howToUnlock() : mark("bad", error.message), closeButton("Close"));
 }
 
+// `title` is a function, since each redrawing needs new nodes.
 async function propose(route, wish, title, verb) {
   const job = (asking = { title, verb });
   if (!isUnlocked()) return showDialog(job, howToUnlock(), closeButton("Close"));
@@ -59,12 +62,12 @@ function showPlan(job, { items, more }, page) {
     return showDialog(job, [h("p", {}, h("strong", {}, "Nothing to change. "), why), warned], closeButton("Close"));
   }
   const effects = [inWords(remove) && `delete ${inWords(remove)}`, inWords(add) && `put back ${inWords(add)}`].filter(Boolean);
-  const rows = items.map(({ action, entry }) => h("li.row.change", {}, actionLabel(action), statement(entry)));
+  const rows = items.map(({ action, entry }) => h("li.row.change", {}, actionLabel(action), statement(entry, { isExact: true })));
   const notes = [
     job.verb === "Undo" && "Whatever another client has stored too, or has changed since, stays. ",
     add.memories > 0 && "Cortex restarts once at the end, to give memories their dates back; clients are served meanwhile. ",
     !irreversible && "You can undo this afterwards. ",
-    job.verb === "Forget" && ["The history keeps the entry until it expires, or until ", command("history purge"), " erases it."],
+    job.verb === "Forget" && ["The history keeps what you forget until it expires, or until ", command("history purge"), " erases it."],
   ];
   showDialog(
     job,
@@ -99,17 +102,18 @@ async function carryOut() {
   try {
     begun = await post("confirm", { preview: job.preview });
     while (job === asking) {
-      const progress = await get("progress");
+      const progress = await get("progress", { plan: begun.plan });
+      if (progress.state === "superseded") return showDialog(job, h("p", {}, "Another undo, restore or purge has begun since this one. ", seeChanges("what each did")), closeButton("Close"));
       if (progress.state === "failed") return showDialog(job, mark("bad", progress.why), closeButton("Close"));
-      if (progress.state === "done") return showOutcome(job, { ...begun, last: progress.last }, progress);
+      if (progress.state === "done") return showOutcome(job, { client: begun.client, first: begun.first, last: progress.last }, progress);
       const isWaiting = progress.state === "waiting";
-      showProgress(progress.done, isWaiting && mark("warn", `Cortex does not have it all yet: ${progress.why}. It gets the rest once it can.`));
+      showProgress(progress.done, isWaiting && mark("warn", `Waiting for Cortex: ${progress.why}. It gets these changes once it can take them.`));
       if (isWaiting) await new Promise((resolve) => setTimeout(resolve, WAITING_MS));
     }
   } catch (error) {
     if (!begun && error.status) return showFailure(job, error);
-    const fate = begun ? "The work has begun, and the daemon finishes it by itself, at its next start if need be." : "The work may have begun. Changes will tell.";
-    showDialog(job, mark("warn", `Contact with the daemon was lost. ${fate}`), closeButton("Close"));
+    const fate = begun ? "The work has begun, and the daemon finishes it by itself, at its next start if need be." : seeChanges("whether the work began");
+    showDialog(job, mark("warn", "Contact with the daemon was lost. ", fate), closeButton("Close"));
   }
 }
 
@@ -131,11 +135,16 @@ function abandon(job) {
 }
 
 function forget(entry) {
-  return propose("preview/forget", entry, "Forget this entry", "Forget");
+  return propose("preview/forget", entry, () => "Forget this entry", "Forget");
+}
+
+function forgetSubject(subject) {
+  return propose("preview/forget-subject", subject, () => ["Forget every fact about ", shortName(subject.name)], "Forget");
 }
 
 function undo(span) {
-  const which = !("last" in span) ? ["everything that ", clientName(span.client), ` did from change ${span.first} on`] : ["what ", clientName(span.client), " did"];
-  return propose("preview/undo", span, ["Undo ", which], "Undo");
+  const { client, first, last } = span;
+  const when = last === undefined ? `from change ${first} on` : last === first ? `in change ${first}` : `in changes ${first} to ${last}`;
+  return propose("preview/undo", span, () => ["Undo what ", clientName(client), ` did ${when}`], "Undo");
 }
 

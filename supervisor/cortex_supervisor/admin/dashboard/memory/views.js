@@ -50,7 +50,7 @@ async function browse(given) {
     chosen.length > 0 && h("a", { href: "#browse" }, "Show all"),
   ];
   const nothing = chosen.length || pageIn(given) ? "Nothing here." : "Nothing is remembered yet. What agents store through this daemon appears here as they do.";
-  return h("section.card", {}, heading(title, links), list(items.map((each) => entryItem(each)), nothing), pageLinks("browse", given, more));
+  return h("section.card", {}, heading(title, links), list(entryGroups(items), nothing), pageLinks("browse", given, more));
 }
 
 async function search(given) {
@@ -76,8 +76,8 @@ async function historyCard(view, given, about) {
   return card("changes", "History", list(rows, "No change is on record."), pageLinks(view, given, more, "history"));
 }
 
-// Memories have no subject, so the last part of its name is looked for among their words. The rest of the view does
-// not wait for an index that is being built.
+// Memories have no subject, so they are searched for the last part of the subject's name. The time limit keeps the rest
+// of the view from waiting for an index that is being built.
 async function mentionsCard(name) {
   const q = name.split(/[:/#]/).findLast(Boolean);
   if (!q?.trim()) return null;
@@ -97,9 +97,10 @@ async function subject(given) {
     mentionsCard(name),
   ]);
   const summary = `${counted(own.total, "fact")} · ${counted(links.out.total, "link")} from it · ${whole(links.in.total)} to it`;
+  const forgetAll = own.total > 1 && button(`Forget all ${whole(own.total)}`, "forgetSubject", { name });
   const rows = own.items.map((each) => entryItem(each, { withSubject: false }));
   return [
-    h("section.card", {}, heading(stored(name), h("span.quiet", {}, summary)), links.in.total + links.out.total > 0 && graph(name, links)),
+    h("section.card", {}, heading(stored(name), h("span.quiet", {}, summary), forgetAll), links.in.total + links.out.total > 0 && graph(name, links)),
     h(
       "div.columns",
       {},
@@ -115,7 +116,7 @@ async function entry(given) {
   if (!found) return [h("section.card", {}, heading("No such entry"), h("p.empty", {}, "It has been deleted, or was never stored.")), past];
   const title = `${found.live ? "A" : "A deleted"} ${found.kind}`;
   const details = facts(source(found), time(found.at), found.tags ? h("span", {}, "tags: ", stored(found.tags)) : null, `id ${found.id}`);
-  return [h("section.card", { id: "whole" }, heading(title, found.live && forgetButton(found)), statement(found), details), past];
+  return [h("section.card", { id: "whole" }, heading(title, found.live && forgetButton(found)), statement(found, { isExact: true }), details), past];
 }
 
 async function runItem(run, isOfOne) {
