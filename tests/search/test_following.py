@@ -10,10 +10,11 @@ from contextlib import closing
 import pytest
 
 from cortex_supervisor.archive.changes import ending, of_triple
+from cortex_supervisor.backup.upkeep import Upkeep
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.journal.write import Unsaved
-from cortex_supervisor.search import index, search
+from cortex_supervisor.search import index, search, source
 from tests.support import api, damage
 from tests.support.archive import create_many, start, wait_until_archived
 from tests.support.backup import Client, document, now, succeed
@@ -70,6 +71,7 @@ def test_each_write_is_seen_at_once_through_an_outage_and_an_undo(make_daemon, c
     assert result["id"] == http.post(api.RECALL, {}, headers=api.STRICT).json[0]["id"]
     succeed(daemon, "restore", "--to", before, "--yes")
     assert found_at_once(http, "walrus") == ["walrus one"]
+    assert [each["client"] for each in found(http, "walrus")["results"]] == ["agent"]
 
 
 def test_a_queued_write_is_found_after_a_kill_and_no_longer_once_it_is_rejected(daemon):
@@ -107,6 +109,19 @@ def test_while_it_is_built_a_search_gets_the_newest_entries_and_says_that_there_
     first = ask(daemon.http, "walrus").json
     assert (first["complete"], 0 < first["total"] < 1200, values(first)[0]) == (False, True, "walrus-1199")
     assert document(daemon, "search", "walrus")["total"] == 1200
+
+
+def test_it_is_not_complete_if_the_archive_is_emptied_during_the_search(start_here, monkeypatch):
+    daemon = start_here()
+    Client(daemon.http, "agent").create("walrus")
+    assert values(found(daemon.http, "walrus")) == ["walrus"]
+
+    def look_up_in_an_empty_archive(*_):
+        monkeypatch.setattr(Upkeep, "is_filled", False)
+        return {}
+
+    monkeypatch.setattr(source, "look_up", look_up_in_an_empty_archive)
+    assert ask(daemon.http, "walrus").json == {"total": 0, "results": [], "complete": False}
 
 
 def change(path, sql):

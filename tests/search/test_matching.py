@@ -3,16 +3,24 @@
 import math
 import random
 import unicodedata
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from cortex_supervisor.archive.changes import ending
+from cortex_supervisor.archive.file import BLOCK
 from cortex_supervisor.cortex.events import as_triples
+from cortex_supervisor.cortex.routes import Store
+from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.search import ranking
 from cortex_supervisor.search.query import BadQuery
 
+UUID = "3f2a9c1e-cafe-4096-8080-5b7d0e6a1c42"
 SAME_WORDS = [
+    (f"job_{UUID}", UUID.upper()),
+    (UUID, "3f2a9c1e"),
     ("staging database", "DATABASE Staging"),
     ("Crème brûlée", "creme"),
     ("creme", "CRÈME"),
@@ -57,6 +65,11 @@ SAME_WORDS = [
     ({"allergy": None}, "allergy"),
 ]
 OTHER_WORDS = [
+    (UUID, "cafe 4096 8080"),
+    (UUID, UUID.replace("c42", "c43")),
+    ("El puerto de la base de datos es 6543", "¿Cuál es el xqzzy de la plorg?"),
+    ("Le port de la base est 6543", "Quel est le xqzzy de la plorg ?"),
+    ("Der Port ist 6543, wie wir wissen", "Wie ist der xqzzy?"),
     ("staging database", "What is the xqzzy of a plorg?"),
     ("x marks it", "xQzT"),
     ("Ada's", "Bob's"),
@@ -158,8 +171,47 @@ def test_traces_and_protected_entries_are_left_out(shelf):
         shelf.create(*triple)
     shelf.create("app:SECRET:db", "is", "walrus")
     shelf.remember({"app:secret:db": "walrus"})
+    shelf.remember("app:secret:db is walrus")
     shelf.create("diary:event:1", "title", "walrus feeding")
-    assert shelf.find("walrus") == ["walrus feeding"]
+    for name, value in {"title": "walrus talk", "type": "meeting", "timestamp": "9:00", "agent": "Ada"}.items():
+        shelf.create("calendar:event:standup", f"calendar:event:{name}", value)
+    assert sorted(shelf.find("walrus")) == ["walrus feeding", "walrus talk"]
+
+
+@pytest.mark.parametrize("last", ["type", "timestamp", "agent"])
+def test_triples_are_a_trace_for_just_as_long_as_they_have_its_marks_however_far_apart(shelf, last):
+    values = {"out": "walrus", "type": "call", "timestamp": "now", "agent": {"node": "app:agent:main"}}
+    triples = {name: Triple("app:event:1", f"app:event:{name}", value) for name, value in values.items()}
+    mark = triples.pop(last)
+    for triple in triples.values():
+        shelf.create(*triple)
+    shelf.remember(*map(str, range(BLOCK)))
+    totals = [shelf.page("walrus").total]
+    shelf.create(*mark)
+    totals.append(shelf.page("walrus").total)
+    delete = shelf.write(ending(Store.TRIPLES, mark.id(), 1.0, "agent"))
+    totals.append(shelf.page("walrus").total)
+    shelf.file.withdraw([delete])
+    assert [*totals, shelf.page("walrus").total] == [1, 0, 1, 0]
+
+
+def test_a_question_finds_the_text_of_a_memory_of_mayros_and_not_its_form(shelf):
+    answers = {
+        "What are my preferences?": "Prefers dark mode in every editor, and tabs over spaces in all of the Go code",
+        "How much memory does the server have?": "The build server has 64 GB of memory since the upgrade in March",
+        "What is important?": "It is important that the invoices go out before the fifth working day of the month",
+        "Which version of Mayros?": "We pinned Mayros to version 0.1.6 until the plugins have been ported",
+        "Who gets a text?": "Send Grace a text when the nightly job fails twice",
+    }
+    chance = random.Random(1)
+    for text in (*answers.values(), "The server is slow", "Node version 22", "Ada takes tea"):
+        subject = f"mayros:memory:{uuid.UUID(int=chance.getrandbits(128))}"
+        said = {"text": text, "category": "preference", "importance": 0.7, "source": "user"}
+        for name, value in (said | {"ownedBy": {"node": "mayros:agent:main"}}).items():
+            shelf.create(subject, f"mayros:memory:{name}", value)
+    assert {question: shelf.find(question)[0] for question in answers} == answers
+    assert [shelf.page(words).total for words in ("memory", "mayros", "text", "preference")] == [1, 1, 1, 9]
+    assert (shelf.find(subject)[0], shelf.page(subject).total) == (text, 5)
 
 
 def test_large_entries_are_taken_in_few_at_a_time_and_a_page_of_them_has_a_limit(shelf):

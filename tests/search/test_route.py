@@ -66,6 +66,11 @@ def test_on_the_remote_port_it_takes_a_token_and_any_will_do(make_daemon):
     assert writer.post("/_supervisor/archive/search", {"q": "walrus"}).status == 404
 
 
+def test_the_command_shows_the_part_of_a_long_text_that_matched(daemon):
+    Client(daemon.http, "agent").remember(f"{'früh ' * 200}Crème brûlée{' spät' * 200}")
+    assert "Crème brûlée" in succeed(daemon, "search", "crème")
+
+
 def test_the_command_gives_the_same_with_a_daemon_and_without(daemon):
     client = Client(daemon.http, "agent")
     client.create("walrus")

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from cortex_supervisor.archive.changes import Change, ending
+from cortex_supervisor.archive.traces import is_mark
 from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.journal.write import Unsaved
@@ -54,7 +55,12 @@ _TAKING_CHANGES = """
 """
 _NOTING_BLOCKS = "CREATE TEMP TABLE changed_blocks (block INTEGER PRIMARY KEY);" + "".join(
     f"""CREATE TEMP TRIGGER note_{event} AFTER {event} ON entries WHEN {row}.n / {BLOCK} NOT IN changed_blocks
-    BEGIN INSERT INTO changed_blocks VALUES ({row}.n / {BLOCK}); END;"""
+    BEGIN INSERT INTO changed_blocks VALUES ({row}.n / {BLOCK}); END;
+    -- The triples of a subject may lie in several blocks, and this one can decide whether they are a trace.
+    CREATE TEMP TRIGGER note_trace_{event} AFTER {event} ON entries WHEN {is_mark(f"{row}.predicate")} BEGIN
+        INSERT INTO changed_blocks SELECT DISTINCT n / {BLOCK} FROM entries
+        WHERE store = 'triples' AND live AND subject = {row}.subject AND n / {BLOCK} NOT IN changed_blocks;
+    END;"""
     for event, row in (("insert", "new"), ("update", "new"), ("delete", "old"))
 )
 _IS_UNSAVED = "(write IN (SELECT value FROM json_each(?2)) OR write >= ?3)"

@@ -7,6 +7,7 @@ from functools import partial
 
 from cortex_supervisor.archive.archive import Archive
 from cortex_supervisor.archive.file import ArchiveFile
+from cortex_supervisor.archive.traces import TRACES, TYPED_PREFIX
 from cortex_supervisor.cortex.messages import Request
 from cortex_supervisor.cortex.routes import API, Store, lookup
 from cortex_supervisor.journal.commits import JournalError
@@ -23,14 +24,6 @@ _TRACES_AT_ONCE = 12
 """Clients' requests wait behind each lot."""
 _ONE_LANE_SECONDS_PER_WRITE = 2.0
 _DELETE = lookup("DELETE", f"{API}/triples/0")
-
-_PREFIX = "substr(typed.predicate, 1, length(typed.predicate) - 5)"  # The JSON text of `NAMESPACE:event:`, left open.
-_SIBLINGS = "FROM entries WHERE store = 'triples' AND live AND subject = typed.subject"
-TRACES = f"""FROM entries AS typed WHERE +store = 'triples' AND live
-    AND predicate GLOB '*:event:type"' AND instr(subject, {_PREFIX}) = 1
-    AND EXISTS (SELECT 1 {_SIBLINGS} AND +predicate = {_PREFIX} || 'timestamp"')
-    AND EXISTS (SELECT 1 {_SIBLINGS} AND +predicate = {_PREFIX} || 'agent"' AND content GLOB '{{"node":*')"""
-"""A row for each trace. It takes all three triples that Cortex makes of any trace, so a calendar's event is none."""
 
 
 class TraceExpiry:
@@ -94,7 +87,8 @@ def _older_than(moment: float, after: int, most: int, file: ArchiveFile) -> tupl
 
     A trace is as old as its newest triple. What others have said about it, with other predicates, stays.
     """
-    own = f"{_SIBLINGS} AND instr(predicate, {_PREFIX}) = 1"
+    own = f"""FROM entries WHERE store = 'triples' AND live AND subject = typed.subject
+        AND instr(predicate, {TYPED_PREFIX}) = 1"""
     is_old = f"n > ?1 AND created_at < ?2 AND NOT EXISTS (SELECT 1 {own} AND created_at >= ?2)"
     rows = file.column(f"SELECT n {TRACES} AND {is_old} ORDER BY n LIMIT ?3", after, moment, most)
     each_trace = f"SELECT (SELECT group_concat(id) {own}) FROM entries AS typed WHERE n IN {ANY_OF}"

@@ -13,7 +13,7 @@ from cortex_supervisor.cli.archive import Owner
 from cortex_supervisor.cli.common import TEXT, config_option, examples, json_option, perform
 from cortex_supervisor.cli.terminal import Progress, print_json, print_table, say
 from cortex_supervisor.search.query import DEFAULT_LIMIT, KINDS, MOST_RESULTS, Query
-from cortex_supervisor.search.text import terms_of
+from cortex_supervisor.search.text import plain, terms_of
 
 _LONGEST_PART = 200
 
@@ -71,7 +71,9 @@ def _excerpt(text: str, query: str) -> str:
     if len(text) <= _LONGEST_PART:
         return text
     beginnings = "|".join(re.escape(term.word[:5]) for term in terms_of(query)[0])
-    found = re.search(beginnings, text, re.IGNORECASE)
+    # One character for another, so that positions stay the same.
+    unaccented = {ord(each): bare for each in set(text) if len(bare := plain(each)) == 1}
+    found = re.search(beginnings, text.translate(unaccented), re.IGNORECASE)
     start = max(0, min((found.start() if found else 0) - _LONGEST_PART // 2, len(text) - _LONGEST_PART))
     end = start + _LONGEST_PART
     return f"{'...' * (start > 0)}{text[start:end]}{'...' * (end < len(text))}"

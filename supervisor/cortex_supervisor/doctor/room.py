@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from cortex_supervisor.archive.file import count_live
-from cortex_supervisor.archive.trace_expiry import TRACES
+from cortex_supervisor.archive.traces import TRACES
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.doctor.findings import Finding, Installation, ok, warning
 from cortex_supervisor.doctor.stores import untouched

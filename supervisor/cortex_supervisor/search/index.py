@@ -15,13 +15,13 @@ from cortex_supervisor import sqlite
 from cortex_supervisor.archive.file import BLOCK
 from cortex_supervisor.backup.stored import Stored
 from cortex_supervisor.files import identity
-from cortex_supervisor.search import entity_index, ranking
+from cortex_supervisor.search import entity_index, mayros, ranking
 from cortex_supervisor.search.query import Query
 from cortex_supervisor.search.source import STAMP_LENGTH, Difference, Stamps, rows_of
 from cortex_supervisor.search.text import words_of
 from cortex_supervisor.sqlite import ANY_OF, listing
 
-VERSION = 3
+VERSION = 4
 RESERVED_BYTES = 32 * 1024**2
 """The index leaves this much of the disk to the journal."""
 
@@ -92,11 +92,11 @@ class Index:
 
     def _row(self, n: int, entry: Stored) -> tuple[int, str, int, str | None, str]:
         fields = {} if entry.is_protected(self.protected_names) else entry.fields() or {}
-        telling = entity_index.without_form(fields)
+        telling, is_bookkeeping = mayros.without_form(entity_index.without_form(fields))
         value = telling.get("object")
         said = [telling.get(name) for name in ("subject", "predicate", "entry_type", "tags", "data")]
         words = words_of(" ".join(_texts([*said, value.get("node") if isinstance(value, dict) else value])))
-        key = ranking.key_of(n, entry.kind, len(words))
+        key = ranking.key_of(n, entry.kind, len(words), is_bookkeeping=is_bookkeeping)
         return n, entry.id[-STAMP_LENGTH:], key, fields.get("subject"), " ".join(words)
 
 

@@ -10,6 +10,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cortex_supervisor.search.mayros import query_without_form
 from cortex_supervisor.search.query import Query
 from cortex_supervisor.search.text import Term, terms_of
 
@@ -37,13 +38,17 @@ class _Weighed(NamedTuple):
     expression: str
 
 
-def key_of(n: int, kind: str, words: int) -> int:
-    """It says all that ranking needs to know of an entry, so that no match has to be looked up."""
-    return n << ROW_SHIFT | _IS_MEMORY * (kind == "memory") | min(round(4 * math.log2(words or 1)), _LENGTH)
+def key_of(n: int, kind: str, words: int, *, is_bookkeeping: bool = False) -> int:
+    """It says all that ranking needs to know of an entry, so that no match has to be looked up.
+
+    Bookkeeping counts as the longest of entries, which halves its score.
+    """
+    length = _LENGTH if is_bookkeeping else min(round(4 * math.log2(words or 1)), _LENGTH)
+    return n << ROW_SHIFT | _IS_MEMORY * (kind == "memory") | length
 
 
 def rank(index: sqlite3.Connection, size: int, query: Query) -> Page:
-    telling, function_words = terms_of(query.text)
+    telling, function_words = terms_of(query_without_form(query.text))
     counts = {each: _count(index, each) for each in map(expression_of, telling)}
     terms = [_Weighed(math.log(1 + size / count), each) for each, count in counts.items() if count]
     terms = sorted(terms, reverse=True)[:_MOST_TERMS]

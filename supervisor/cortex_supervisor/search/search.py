@@ -66,15 +66,16 @@ class Search:
         self._behind: set[int] = set()
         """The blocks in which the index may differ from the archive."""
         self._compared_with: ArchiveFile | None = None
-        """What `_behind` is about. Of any other file, such as one that replaces it, every block may differ."""
+        """The archive file that `_behind` refers to. If another takes its place, every block must be compared."""
         self._is_built = False
 
     async def find(self, query: Query, *, patient: bool = False) -> dict[str, Any]:
         """Sees every write acknowledged before the call, or says that it is not complete. `patient` waits for that."""
         await self._upkeep.catch_up(whole=False)
-        is_filled = self._upkeep.is_filled and not self._archive.has_unknown_effect
+        was_filled = self._upkeep.is_filled and not self._archive.has_unknown_effect
         (total, results), is_current = await self._ask(partial(self._find, query), patient)
-        return {"total": total, "results": results, "complete": is_filled and is_current}
+        is_filled = self._upkeep.is_filled  # A damaged archive may have given way to an empty one meanwhile.
+        return {"total": total, "results": results, "complete": was_filled and is_current and is_filled}
 
     async def find_entities(self, prefix: str, query: str, wanted: int) -> tuple[list[str], bool]:
         """As `entity_index.find`, and whether the index had all that the archive has."""

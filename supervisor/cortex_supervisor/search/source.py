@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cortex_supervisor.archive.file import BLOCK, ArchiveFile
+from cortex_supervisor.archive.traces import IS_TRACE
 from cortex_supervisor.backup.differences import RESTORE
 from cortex_supervisor.backup.records import ENTRY
 from cortex_supervisor.backup.stored import Stored
@@ -13,22 +14,19 @@ from cortex_supervisor.sqlite import ANY_OF, listing
 from cortex_supervisor.words import mebibytes
 
 STAMP_LENGTH = 16
-"""A row's number can be used again, so the index also keeps this much of the end of its entry's id."""
+"""An entry's stamp is this much of the end of its id. It shows when a row's number has passed to another entry."""
 
 LARGEST_PAGE = 32 * 1024**2
 
 _BATCH_BYTES = 256 * 1024
 _SIZE = "length(subject) + coalesce(length(predicate), 0) + length(content)"
-# It measures one entry after another and stops at the limit, because to measure an entry is to read all of it.
+# The first of some rows, up to `_BATCH_BYTES`. It is recursive so as to stop there: `length` reads the whole entry.
 _FIRST_BATCH = f"""WITH RECURSIVE batch (n, taken, bytes) AS (
         SELECT NULL, 0, 0 UNION ALL
         SELECT e.n, taken + 1, bytes + coalesce({_SIZE}, 0) FROM batch CROSS JOIN entries AS e
         ON e.n = json_extract(?, '$[' || taken || ']') WHERE bytes < {_BATCH_BYTES}
     ) SELECT n FROM batch WHERE taken"""
 
-# Cortex keeps a trace as triples whose subject and predicate both begin with `NAMESPACE:event:`.
-IS_TRACE = """store = 'triples' AND instr(predicate, ':event:')
-    AND instr(subject, substr(predicate, 1, instr(predicate, ':event:') + 6)) = 1"""
 _IS_SEARCHED = f"live AND store != 'proofs' AND NOT ({IS_TRACE})"
 _ITS_STORES = "FROM changes WHERE entry = n AND stores AND NOT repeats"
 # Who stored an entry: a restore only if the history has nobody else. The 0 carries "no client" through coalesce.

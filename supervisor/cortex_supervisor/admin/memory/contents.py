@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from cortex_supervisor.admin.memory.runs import Run, Runs
+from cortex_supervisor.archive.traces import IS_NAMED_AS_TRACE, IS_TRACE
 from cortex_supervisor.backup.records import Records
 from cortex_supervisor.backup.stored import Stored
 from cortex_supervisor.cortex.messages import as_json
-from cortex_supervisor.search.source import IS_TRACE, STORED_BY
+from cortex_supervisor.search.source import STORED_BY
 
 Document = dict[str, Any]
 
@@ -122,7 +123,7 @@ class Contents:
         halves = (
             f"""SELECT * FROM (SELECT changes.* FROM changes CROSS JOIN entries ON n = entry WHERE {condition}
             AND number BETWEEN :first AND :last AND client IS :client AND NOT repeats {_NEWEST_FIRST} LIMIT -1)"""
-            for condition in (f"NOT ({IS_TRACE})", IS_TRACE)
+            for condition in (f"NOT ({IS_NAMED_AS_TRACE})", IS_NAMED_AS_TRACE)
         )
         return self._changes(f"{' UNION ALL '.join(halves)} {limit}", client=client, first=first, last=last, page=page)
 
@@ -174,7 +175,7 @@ class Contents:
 
     def _changes(self, chosen: str, **arguments: object) -> Document:
         sql = f"""SELECT number, at, client, stores, repeats, {_ENTRY} FROM ({chosen}) CROSS JOIN entries ON n = entry
-            WHERE content NOT NULL ORDER BY ({IS_TRACE}), number DESC, entry DESC"""
+            WHERE content NOT NULL ORDER BY ({IS_NAMED_AS_TRACE}), number DESC, entry DESC"""
         rows = self._select(sql, **arguments)
         items = [
             {
