@@ -67,6 +67,11 @@ def _write_archive(path: Path, triples: int, changes: int) -> None:
         archive.note(filled=list(Store))
 
 
+def _wait_until_idle(ours: Daemon) -> None:
+    """The archive and its search index take in the last writes after a command has ended."""
+    wait_for(lambda: cpu_percent([ours.pid], 1) < _IDLE_PERCENT, "the daemon to fall idle", 600)
+
+
 def _metered(ours: Daemon, name: str, *arguments: str | Path) -> Figures:
     """What the command prints goes to the file `output`."""
     pids = {_DAEMON_CPU: ours.pid, _CORTEX_CPU: ours.status()["cortex"]["pid"]}
@@ -74,14 +79,14 @@ def _metered(ours: Daemon, name: str, *arguments: str | Path) -> Figures:
     def used(pid: int | None) -> float:
         return sum(psutil.Process(pid).cpu_times()[:2]) if pid else 0.0
 
+    _wait_until_idle(ours)
     before, began = {key: used(pid) for key, pid in pids.items()}, time.monotonic()
     command = [sys.executable, "-S", "-c", _METER, ours.home / "output", *ours.command(name), *arguments]
     done = subprocess.run(command, env=environment(ours.home), capture_output=True, text=True, timeout=900)
     if done.returncode:
         raise BenchError(f"`{name}` exited with {done.returncode}: {done.stderr}")
     seconds, (cpu, peak) = time.monotonic() - began, map(float, done.stdout.split())
-    # The archive and its search index take in the last writes after the command has ended.
-    wait_for(lambda: cpu_percent([ours.pid], 1) < _IDLE_PERCENT, "the daemon to fall idle", 600)
+    _wait_until_idle(ours)
     servers = {key: used(pid) - before[key] for key, pid in pids.items()}
     return {_COMMAND_CPU: cpu, **servers, "seconds": seconds, _PEAK: peak}
 
@@ -89,7 +94,7 @@ def _metered(ours: Daemon, name: str, *arguments: str | Path) -> Figures:
 def _history(changes: int) -> Figures:
     with scratch() as home:
         (layout := Layout(home / "data")).create()
-        _write_archive(layout.archive, changes * 4 // 5, changes)
+        _write_archive(layout.archive, changes // 2, changes)
         with started(home, "none") as ours:
             ours.wait_for_state("absent")
             figures = _metered(ours, "history")

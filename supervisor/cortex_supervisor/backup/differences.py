@@ -62,6 +62,8 @@ def undoer_of(client: str) -> str:
 def between(held: Sequence[Stored], wanted: Sequence[Stored]) -> Difference:
     if not (held and wanted):
         return Difference(wanted, held)
+    if len(held) == len(wanted) == 1 and held[0].id == wanted[0].id != "":  # As it is for most keys.
+        return Difference([], [])
     held_ids, wanted_ids = ({each for entry in side for each in entry.ids} for side in (held, wanted))
     missing = [entry for entry in wanted if held_ids.isdisjoint(entry.ids)]
     return Difference(missing, [entry for entry in held if wanted_ids.isdisjoint(entry.ids)])
