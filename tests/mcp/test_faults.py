@@ -92,6 +92,29 @@ def test_two_clients_that_create_one_entity_at_once_make_one_with_all_that_both_
     assert not shared.http.get(f"{api.TRIPLES}?subject=mcp:v1/race%20{at}/Alice").json["triples"]
 
 
+@pytest.mark.parametrize("at", range(3))
+@pytest.mark.parametrize("is_delete_first", [False, True])
+def test_what_is_added_during_a_delete_does_not_come_back_with_the_name(shared, is_delete_first, at):
+    graph, other = f"leftover {is_delete_first} {at}", Interrupted(shared)
+    other.call(graph, "create_entities", entities=[ALICE])
+    calls = [
+        lambda link: link.call(graph, "add_observations", observations=[observe("Alice", "x", "y", "z")]),
+        lambda link: link.call(graph, "delete_entities", entityNames=["Alice"]),
+    ]
+    first, second = reversed(calls) if is_delete_first else calls
+    first(Interrupted(shared, at, lambda: second(other)))
+    again = {"entities": [entity("Alice", "z", "new")]}
+    assert other.call(graph, "create_entities", **again) == again
+    assert other.call(graph, "read_graph") == again | {"relations": []}
+
+
+def test_a_create_reports_what_it_takes_over_from_one_that_was_cut_off(shared):
+    with pytest.raises(SupervisorError):
+        Interrupted(shared, 1, cut).call("taken over", "create_entities", entities=[ALICE])
+    created = Interrupted(shared).call("taken over", "create_entities", entities=[entity("Alice", "new")])
+    assert created["entities"] == Interrupted(shared).call("taken over", "read_graph")["entities"]
+
+
 def test_every_tool_works_in_an_outage_and_says_when_it_may_not_know_all(make_daemon, connect):
     daemon = make_daemon(False).start("absent")
     client, name = connect(daemon), "aws:secret:prod"

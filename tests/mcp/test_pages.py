@@ -27,7 +27,7 @@ def test_pages_are_small_and_add_up_to_the_whole(contents):
             start, was_cut = pages.read_cursor(page["nextCursor"], 0), "observation is cut" in page.get("note", "")
             page = pages.page(nodes[start[0] :], start)
             assert pages.size_of([page["entities"], page["relations"]]) < 310
-            assert "nextCursor" not in page or pages.read_cursor(page["nextCursor"], 0) > start
+            assert "nextCursor" not in page or pages.read_cursor(page["nextCursor"], 0)[:2] > start[:2]
             relations += page["relations"]
             for each in page["entities"]:
                 texts, new = entities.setdefault(each["name"], []), list(each["observations"])
@@ -36,3 +36,14 @@ def test_pages_are_small_and_add_up_to_the_whole(contents):
                 texts += new
     assert entities == {str(place): texts for place, (texts, _) in enumerate(contents) if texts is not None}
     assert relations == [each.document() for node in nodes for each in node.relations]
+
+
+def test_a_delete_between_two_pages_of_one_entity_skips_and_cuts_nothing():
+    def page_of(texts, cursor=None):
+        return pages.page([pages.Node(0, entity("log", *texts), (0, 0), {})], pages.read_cursor(cursor, 0))
+
+    texts = [f"Fact {number} of many" for number in range(2000)]
+    first = page_of(texts)
+    count = len(first["entities"][0]["observations"])
+    assert page_of([*texts, "later"], first["nextCursor"])["entities"][0]["observations"][0] == texts[count]
+    assert page_of(texts[1:], first["nextCursor"])["entities"][0]["observations"][0] == texts[1]

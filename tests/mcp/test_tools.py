@@ -147,6 +147,19 @@ def test_large_results_come_in_pages_that_miss_nothing(client):
     assert min(names_in(second)) == sorted(each["name"] for each in people)[len(first["entities"])]
 
 
+def test_text_and_structured_content_together_stay_near_ten_thousand_tokens(client):
+    """A Chinese or Japanese character is about one token."""
+    texts = [f"{number}{'東京の記憶' * 200}" for number in range(30)]
+    for tool, arguments in [
+        ("create_entities", {"entities": [entity(text[:4], text) for text in texts]}),
+        ("read_graph", {}),
+        ("search_nodes", {"query": "東京"}),
+        ("recall", {"query": "東京"}),
+    ]:
+        result = json.dumps(client.receive(client.begin(tool, **arguments)), ensure_ascii=False)
+        assert 5000 < len(result) < 11_000, tool
+
+
 def test_recall_finds_all_that_cortex_holds(shared, client):
     note = {"entry_type": "note", "data": {"text": "The quokka sleeps"}, "embedding": [0.5] * 64}
     mayros = {"subject": "mayros:memory:1", "predicate": "mayros:memory:text", "object": "Quokkas smile"}
@@ -168,11 +181,14 @@ def test_one_client_is_undone_and_what_another_relies_on_stays(shared, connect, 
     rogue.call("delete_observations", deletions=[{"entityName": "Kept", "observations": ["two"]}])
     careful.call("add_observations", observations=[observe("Shared", "true", "new")])
     careful.call("create_relations", relations=[relation("Shared", "Else")])
+    rogue.call("create_entities", entities=[entity("Twice", "junk", "true")])
+    careful.call("create_entities", entities=[entity("Twice", "true")])
+    rogue.call("add_observations", observations=[observe("Shared", "new", "more junk")])
     name = "rogue  agént"
     first = min(map(int, re.findall(r'"change": ?(\d+)', shared.run("history", "--client", name, "--json").stdout)))
     assert shared.run("restore", "--before", str(first), "--client", name, "--yes").returncode == 0
     assert careful.call("read_graph") == {
-        "entities": [entity("Kept", "one", "two", "three"), entity("Shared", "true", "new")],
+        "entities": [entity("Kept", "one", "two", "three"), entity("Shared", "true", "new"), entity("Twice", "true")],
         "relations": [relation("Shared", "Else")],
     }
 

@@ -13,7 +13,9 @@ from cortex_supervisor.cortex.triples import Triple, Value
 from cortex_supervisor.errors import SupervisorError
 
 _TYPE, _OBSERVATION, _RELATION = "mcp:type", "mcp:observation/", "mcp:relation/"
-_NUMBERED = re.compile(f"{_OBSERVATION}([0-9]{{1,18}})")
+_NUMBERED = re.compile(f"{_OBSERVATION}[0-9]{{1,18}}")
+_ADDED_LATER = 1_000_000
+"""The observations that an entity is created with are numbered from 1, and those added later from above this."""
 _LARGEST_TRIPLE = BODY_LIMIT - 1024
 """Bytes. The rest is for the request around it."""
 
@@ -85,8 +87,8 @@ class Graph:
             match row.object:
                 case str() if row.predicate == _TYPE:
                     self.types.setdefault(name, []).append(row)
-                case str(text) if found := _NUMBERED.fullmatch(row.predicate):
-                    numbered.append((int(found[1]), name, text, row))
+                case str(text) if _NUMBERED.fullmatch(row.predicate):
+                    numbered.append((_number_of(row), name, text, row))
                 case {"node": node} if row.predicate.startswith(_RELATION) and node.startswith(names.prefix):
                     kind = _unescaped(row.predicate.removeprefix(_RELATION))
                     self.relations[Relation(name, names.name(node), kind)] = row
@@ -109,12 +111,27 @@ class Graph:
         if name not in self.types:
             self.types[name] = [self._add(name, _TYPE, kind)]
 
+    def drop_leftovers(self, name: str) -> list[Row]:
+        """For a name with no type: what one client added to an earlier entity while another was deleting it.
+
+        Observations with low numbers stay, since they may belong to a create that is still under way.
+        """
+        held, leftovers = self._observations.get(name, {}), list[Row]()
+        for text, rows in list(held.items()):
+            leftovers += [row for row in rows if _number_of(row) > _ADDED_LATER]
+            if _number_of(rows[0]) > _ADDED_LATER:
+                del held[text]
+        numbers = (_number_of(row) for row in self.rows_of(name, held))
+        self._last_number[name] = max((each for each in numbers if each <= _ADDED_LATER), default=0)
+        return leftovers
+
     def add_observations(self, name: str, texts: Iterable[str]) -> list[str]:
         """Returns those that are new."""
         held = self._observations.setdefault(name, {})
         added = [text for text in dict.fromkeys(texts) if text not in held]
-        for text in added:
-            self._last_number[name] = number = self._last_number.get(name, 0) + 1
+        last = max(self._last_number.get(name, 0), _ADDED_LATER if name in self.types else 0)
+        for number, text in enumerate(added, last + 1):
+            self._last_number[name] = number
             held[text] = [self._add(name, f"{_OBSERVATION}{number}", text)]
         return added
 
@@ -124,6 +141,9 @@ class Graph:
             node = {"node": self._names.subject(relation.target)}
             self.relations[relation] = self._add(relation.source, _RELATION + _escaped(relation.type), node)
         return is_new
+
+    def claim_entity(self, name: str, observations: Iterable[str]) -> None:
+        self.claim([self.types[name][0], *self.rows_of(name, observations)])
 
     def claim(self, rows: Iterable[Row]) -> None:
         """Stores another client's triples again, so that they stay if that client's writes are undone."""
@@ -143,6 +163,10 @@ class Graph:
 def whole_characters(text: str) -> str:
     """With U+FFFD for each half of a surrogate pair, which is no character, so that Cortex cannot store it."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _number_of(observation: Row) -> int:
+    return int(observation.predicate.removeprefix(_OBSERVATION))
 
 
 def _escaped(text: str) -> str:

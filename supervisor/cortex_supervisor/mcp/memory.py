@@ -17,16 +17,18 @@ _NOT_FOR_A_MODEL = ("version", "embedding", "earlier_ids", "checksum")
 
 def create_entities(store: Store, given: Document) -> Document:
     graph = store.load(each["name"] for each in given["entities"])
-    new: dict[str, Document] = {}
+    new: dict[str, tuple[str, list[str]]] = {}
     for each in given["entities"]:
-        if (name := each["name"]) not in graph.types:
-            first = new.setdefault(name, {"name": name, "entityType": each["entityType"], "observations": {}})
-            first["observations"] |= dict.fromkeys(each["observations"])
-    for name, entity in new.items():
-        entity["observations"] = list(entity["observations"])
-        graph.add_entity(name, entity["entityType"], entity["observations"])
+        if (name := each["name"]) in graph.types:
+            graph.claim_entity(name, each["observations"])
+        else:
+            new.setdefault(name, (each["entityType"], []))[1].extend(each["observations"])
+    leftovers = [row for name in new for row in graph.drop_leftovers(name)]
+    for name, (kind, observations) in new.items():
+        graph.add_entity(name, kind, observations)
+    store.delete(leftovers)
     store.add(graph.to_store)
-    return _stored("entities", list(new.values()))
+    return _stored("entities", list(map(graph.entity, new)))
 
 
 def create_relations(store: Store, given: Document) -> Document:
@@ -45,7 +47,7 @@ def add_observations(store: Store, given: Document) -> Document:
         if name not in graph.types:
             raise SupervisorError(f"Entity with name {name[:200]} not found. Create it first, with create_entities")
         if texts:
-            graph.claim([graph.types[name][0], *graph.rows_of(name, texts)])
+            graph.claim_entity(name, texts)
         results.append({"entityName": name, "addedObservations": graph.add_observations(name, texts)})
     store.add(graph.to_store)
     return _stored("results", results)
@@ -89,7 +91,7 @@ def open_nodes(store: Store, given: Document) -> Document:
 
 
 def recall(store: Store, given: Document) -> Document:
-    offset, _ = pages.read_cursor(given.get("cursor"), 0)
+    offset = pages.read_cursor(given.get("cursor"), 0)[0]
     total, found = store.search_everything(given["query"], offset, int(given.get("limit", 20)))
     trimmed = [{name: value for name, value in each.items() if name not in _NOT_FOR_A_MODEL} for each in found]
     results = pages.fitting(list(map(pages.shortened, trimmed)))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -13,8 +14,8 @@ from cortex_supervisor.mcp.graph import Relation, Row
 T = TypeVar("T")
 Place = TypeVar("Place", int, str)
 
-PAGE_BYTES = 30_000
-"""About 10,000 tokens: as JSON, text in most scripts takes three or more bytes a token."""
+PAGE_BYTES = 15_000
+"""A result is sent twice, as text and as structured content. At three bytes a token, the two make 10,000 tokens."""
 
 _MORE = "This result was cut to stay short. For the next page, call the tool again with nextCursor as cursor."
 _GOES_ON = " The last entity goes on there."
@@ -35,21 +36,22 @@ def size_of(value: object) -> int:
     return len(as_json(value).encode()) + 1
 
 
-def read_cursor(cursor: str | None, start: Place) -> tuple[Place, int]:
-    """A place, and how much of what is there has been shown."""
+def read_cursor(cursor: str | None, start: Place) -> tuple[Place, int, object]:
+    """A place, how much of what is there has been shown, and the checksum of that much."""
     if not cursor:
-        return start, 0
+        return start, 0, 0
     with suppress(ValueError, TypeError, RecursionError):
-        place, shown = json.loads(base64.urlsafe_b64decode(cursor))
+        place, shown, checksum = json.loads(base64.urlsafe_b64decode(cursor))
         counts = [shown, place] if isinstance(start, int) else [shown]
         if type(place) is type(start) and all(type(each) is int and 0 <= each < 10**9 for each in counts):
             size_of(place)  # Raises for what is not text.
-            return place, shown
+            return place, shown, checksum
     raise SupervisorError("the cursor is not one that this tool gave. Pass its nextCursor unchanged, or leave it out.")
 
 
-def more(place: int | str, shown: int = 0, note: str = "") -> dict[str, str]:
-    return {"nextCursor": base64.urlsafe_b64encode(as_json([place, shown]).encode()).decode(), "note": _MORE + note}
+def more(place: int | str, shown: int = 0, checksum: int = 0, note: str = "") -> dict[str, str]:
+    cursor = base64.urlsafe_b64encode(as_json([place, shown, checksum]).encode()).decode()
+    return {"nextCursor": cursor, "note": _MORE + note}
 
 
 def fitting(items: Sequence[T]) -> list[T]:
@@ -61,13 +63,14 @@ def fitting(items: Sequence[T]) -> list[T]:
     return list(items)
 
 
-def page(nodes: Iterable[Node], start: tuple[int | str, int], *, is_ranked: bool = False) -> dict[str, Any]:
+def page(nodes: Iterable[Node], start: tuple[int | str, int, object], *, is_ranked: bool = False) -> dict[str, Any]:
     """An entity is split only if it is too large for a page of its own. Unless ranked, the oldest come first."""
     entities, relations = list[tuple[tuple[float, int], Mapping[str, Any]]](), dict[Relation, Row]()
     room, rest = PAGE_BYTES, {}
     for node in nodes:
         entity, new = node.entity, {each: row for each, row in node.relations.items() if each not in relations}
-        shown = start[1] if node.place == start[0] else 0
+        # If the part that was shown has changed since, the entity begins again, so that none of it is skipped.
+        shown = start[1] if node.place == start[0] and _checksum(node, start[1]) == start[2] else 0
         size = (size_of(entity) if entity else 0) + sum(size_of(each.document()) for each in new)
         if size > room and (entities or relations):
             rest = more(node.place)
@@ -100,17 +103,27 @@ def _part_of(node: Node, shown: int) -> tuple[dict[str, Any] | None, dict[Relati
         left = text[len(text) + 1 - (at - begins) :]
         if size_of(left) > room:
             if room < whole:
-                return entity, relations, more(node.place, begins, _GOES_ON)
+                return entity, relations, _more_of(node, begins, _GOES_ON)
             entity["observations"].append(piece := _beginning(left, room))
-            return entity, relations, more(node.place, begins + len(piece), _GOES_ON + _TEXT_GOES_ON)
+            return entity, relations, _more_of(node, begins + len(piece), _GOES_ON + _TEXT_GOES_ON)
         entity["observations"].append(left)
         room -= size_of(left)
     for place, (relation, row) in enumerate(node.relations.items(), at):
         if place >= shown:
             if (size := size_of(relation.document())) > room and room < whole:
-                return entity, relations, more(node.place, place, _GOES_ON * bool(entity))
+                return entity, relations, _more_of(node, place, _GOES_ON * bool(entity))
             relations[relation], room = row, room - size
     return entity, relations, {}
+
+
+def _more_of(node: Node, shown: int, note: str) -> dict[str, str]:
+    return more(node.place, shown, _checksum(node, shown), note)
+
+
+def _checksum(node: Node, shown: int) -> int:
+    texts = "".join(f"{each}\n" for each in node.entity["observations"]) if node.entity else ""
+    relations = list(node.relations)[: max(shown - len(texts), 0)]
+    return zlib.crc32(as_json([texts[:shown], relations]).encode())
 
 
 def _beginning(text: str, room: int) -> str:
