@@ -1,5 +1,6 @@
 """Other people's clients, and starting the server."""
 
+import codecs
 import json
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from mcp.types.version import KNOWN_PROTOCOL_VERSIONS
 
 from tests.support.daemon import COMMAND
 from tests.support.mcp import NODE, entity, from_npm
+from tests.support.net import free_port
 
 OLDEST, NEWEST = KNOWN_PROTOCOL_VERSIONS[0], KNOWN_PROTOCOL_VERSIONS[-1]
 
@@ -50,6 +52,7 @@ async def test_the_sdks_client_on_the_newest_revision(shared):
     assert "newest/Alice" in shared.run("history", "--client", "new client").stdout
 
 
+@pytest.mark.slow
 def test_the_inspector(shared, tmp_path):
     server = {"command": COMMAND, "args": arguments_for(shared, "inspected")}
     (settings := tmp_path / "clients.json").write_text(json.dumps({"mcpServers": {"memory": server}}))
@@ -64,6 +67,28 @@ def test_the_inspector(shared, tmp_path):
     entities = [entity("Alice", "likes tea")]
     stored = inspect("tools/call", "--tool-name", "create_entities", "--tool-arg", f"entities={json.dumps(entities)}")
     assert stored["structuredContent"] == {"entities": entities}
+
+
+def test_a_first_run_with_no_cortex_works_past_proxies_and_prints_only_protocol(make_daemon):
+    daemon = make_daemon(False)
+    proxies = dict.fromkeys(("http_proxy", "HTTP_PROXY", "ALL_PROXY"), f"http://127.0.0.1:{free_port()}")
+    env = daemon.env | proxies | {"no_proxy": "", "NO_PROXY": "", "LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    hello = {"protocolVersion": OLDEST, "capabilities": {}, "clientInfo": {"name": "名前\n" * 60, "version": "1"}}
+    pipe = subprocess.PIPE
+    with subprocess.Popen([COMMAND, *arguments_for(daemon, "any")], env=env, stdin=pipe, stdout=pipe) as server:
+
+        def ask(before, method, **parameters):
+            message = {"jsonrpc": "2.0", "id": method, "method": method, "params": parameters}
+            server.stdin.write(before + json.dumps(message).encode() + b"\r\n")
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())["result"]
+
+        ask(codecs.BOM_UTF8, "initialize", **hello)
+        stored = ask(b"\n\xff junk\n", "tools/call", name="create_entities", arguments={"entities": [entity("Zoë")]})
+        assert stored["structuredContent"]["entities"] == [entity("Zoë")]
+        assert "cortex-supervisor status" in stored["content"][1]["text"]
+        assert server.communicate(timeout=30)[0] == b""
+    assert "名前 名前" in daemon.run("history").stdout
 
 
 def test_ctrl_c_ends_it_though_its_input_is_open(shared, connect):

@@ -149,6 +149,7 @@ def test_every_tool_works_in_an_outage_and_says_when_it_may_not_know_all(make_da
     assert daemon.http.get(api.TRIPLES, headers=api.STRICT).json["total"] == 8
 
 
+@pytest.mark.slow
 def test_it_starts_the_daemon_and_replaces_a_killed_one_but_does_not_undo_a_stop(make_daemon, connect):
     daemon = make_daemon()
     client = connect(daemon)

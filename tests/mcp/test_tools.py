@@ -148,16 +148,16 @@ def test_large_results_come_in_pages_that_miss_nothing(client):
 
 
 def test_text_and_structured_content_together_stay_near_ten_thousand_tokens(client):
-    """A Chinese or Japanese character is about one token."""
+    """A Chinese or Japanese character is about one token, and so are three characters of ASCII."""
     texts = [f"{number}{'東京の記憶' * 200}" for number in range(30)]
     for tool, arguments in [
         ("create_entities", {"entities": [entity(text[:4], text) for text in texts]}),
         ("read_graph", {}),
         ("search_nodes", {"query": "東京"}),
-        ("recall", {"query": "東京"}),
+        ("recall", {"query": "記憶"}),
     ]:
         result = json.dumps(client.receive(client.begin(tool, **arguments)), ensure_ascii=False)
-        assert 5000 < len(result) < 11_000, tool
+        assert 5000 < sum(1 / 3 if each.isascii() else 1 for each in result) < 11_000, tool
 
 
 def test_recall_finds_all_that_cortex_holds(shared, client):

@@ -44,9 +44,9 @@ class LocalDaemon:
         self._config = config
         self._layout = client.layout_of(config)
         self._is_in_background = False
-        """Only such a daemon writes to the log in the data folder."""
+        """Whether it was started in the background, which shows in its having the data folder's log open."""
         with suppress(SupervisorError):
-            self.url()  # While it runs, since that cannot be told of a dead one.
+            self.url()  # Finds that out now, because a dead daemon has no open files.
 
     def url(self, waited: float = 0) -> str:
         """A background daemon that was killed is started again, since nothing else would. A stopped one is not."""

@@ -60,7 +60,8 @@ async def serve(link: Link, names: Names) -> None:
 
     server = Server("cortex-supervisor", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
     with in_turn:
-        async with stdio_server(anyio.wrap_file(_Input(sys.stdin.buffer, "utf-8", "replace"))) as (incoming, outgoing):
+        lines = _Input(sys.stdin.buffer, "utf-8-sig", "replace")  # .NET's writers may begin with a byte order mark.
+        async with stdio_server(anyio.wrap_file(lines)) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
 

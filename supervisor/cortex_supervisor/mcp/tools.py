@@ -12,8 +12,8 @@ from cortex_supervisor.mcp.memory import Document
 from cortex_supervisor.mcp.store import Store
 
 _INCOMPLETE = (
-    "This may be incomplete: the supervisor has not yet taken in all that Cortex holds. "
-    "Do not conclude that something is absent or gone. Call again later."
+    "This may be incomplete: older memory in Cortex has not all been read yet, so do not conclude that something is "
+    "absent or gone. New writes are kept. If this lasts, ask the user to run `cortex-supervisor status`."
 )
 
 
