@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from benchmarks.measure import summarise
+from benchmarks.measure import OURS, summarise
 from benchmarks.measures import MEASURES
 from benchmarks.results import Result
 
@@ -16,12 +16,12 @@ def number(value: float) -> str:
 def targets(results: Mapping[str, Result]) -> str:
     rows = []
     for measure in (each for each in MEASURES.values() if each.name in results):
-        table = summarise(results[measure.name]["rounds"])
+        table, version = summarise(results[measure.name]["rounds"]), results[measure.name]["versions"][OURS]
         for target in measure.targets:
             value = f"{number(target.value(table))} {target.unit}".strip()
             verdict = "met" if target.is_met(table) else "**missed**"
-            rows.append([target.what, value, f"{target.relation} {target.bound:g}", verdict])
-    return _table(["measure", "result", "target", ""], rows, numeric=False) if rows else ""
+            rows.append([target.what, value, f"{target.relation} {target.bound:g}", verdict, version])
+    return _table(["measure", "result", "target", "", "version"], rows, numeric=False) if rows else ""
 
 
 def details(results: Mapping[str, Result]) -> str:
@@ -32,7 +32,8 @@ def details(results: Mapping[str, Result]) -> str:
         keys = list(dict.fromkeys(key for figures in table.values() for key in figures))
         rows = [[name, *(number(row[key]) if key in row else "" for key in keys)] for name, row in table.items()]
         count = min(map(len, rounds.values()))
-        caption = f"`{measure.name}`, " + ("one round." if count == 1 else f"{count} rounds.")
+        caption = f"`{measure.name}` on version {results[measure.name]['versions'][OURS]}, "
+        caption += "one round." if count == 1 else f"{count} rounds."
         if results[measure.name]["quick"]:
             caption += " **A quick run: the sizes are tiny, and the figures mean nothing.**"
         sections.append(f"### {measure.title}\n\n{caption}\n\n{_table(['', *keys], rows, numeric=True)}")

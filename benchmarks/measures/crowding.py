@@ -11,9 +11,10 @@ from benchmarks import BenchError
 from benchmarks.bystander import bystander
 from benchmarks.client import READ, TRIPLES, Client, triple
 from benchmarks.daemon import Upstream, daemon
-from benchmarks.measure import Figures, Measure, Table, Target
+from benchmarks.measure import Figures, Measure, Table, Target, figure
 from benchmarks.processes import peak_mib, resident_mib, wait_for
 
+_READ, _IN_AN_OUTAGE = "slowest read, ms", "64 batches of 1 MiB, in an outage"
 _HEALTH, _PEAK, _HARM = "slowest `/health`, ms", "peak, MiB", "restarts and open breakers"
 
 
@@ -54,7 +55,7 @@ _LOADS: dict[str, tuple[Upstream, Callable[[int], None]]] = {
     "500 batches of one triple": ("cortex", _small_batches),
     "24 lists with no filter": ("cortex", _lists),
     "37 slow readers of 40 MB": ("cortex", _slow_readers),
-    "64 batches of 1 MiB, in an outage": ("none", _large_batches),
+    _IN_AN_OUTAGE: ("none", _large_batches),
 }
 
 
@@ -74,7 +75,7 @@ def _crowding(name: str, quick: bool) -> Figures:
         status = ours.status()
         return {
             _HEALTH: health.slowest,
-            "slowest read, ms": reads.slowest,
+            _READ: reads.slowest,
             _HARM: status["cortex"]["restarts"] + sum(each["kind"] == "breaker" for each in status["incidents"]),
             _PEAK: peak_mib(ours.pid),
             "afterwards, MiB": resident_mib(ours.pid),
@@ -94,7 +95,14 @@ MEASURES = [
         ["cortex"],
         [
             Target("Slowest `/health` while one client does its worst", _worst(_HEALTH), "under", 1000, "ms"),
-            Target("The daemon's memory meanwhile", _worst(_PEAK), "under", 300, "MiB"),
+            Target(
+                "One subject's look-up while 64 MiB queue in an outage",
+                figure(_IN_AN_OUTAGE, _READ),
+                "under",
+                1000,
+                "ms",
+            ),
+            Target("The daemon's memory while one client does its worst", _worst(_PEAK), "under", 300, "MiB"),
             Target("Restarts and open breakers meanwhile", _worst(_HARM), "at most", 0),
         ],
         rounds=1,

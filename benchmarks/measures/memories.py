@@ -17,6 +17,7 @@ from cortex_supervisor.cortex.snapshot import Snapshot
 
 _FEW, _MANY = "500 memories", "50,000 memories"
 _REMEMBER, _RECOVERY = "one `remember`, ms", "recovery from a kill, s"
+_FROZEN = "with Cortex frozen, ms"
 _MEMORY = "/api/v1/memory"
 _MORE = 200
 
@@ -60,7 +61,7 @@ def _memories(name: str, quick: bool) -> Figures:
                 _REMEMBER: remember,
                 _RECOVERY: recovery,
                 "a recall, ms": from_cortex,
-                "with Cortex frozen, ms": from_archive.ms,
+                _FROZEN: from_archive.ms,
                 "daemon's peak, MiB": peak_mib(ours.pid),
             }
 
@@ -77,6 +78,7 @@ MEASURES = [
                 "One `remember` at 50,000 memories, against 500", ratio(_REMEMBER, _FEW, _MANY), "at most", 1.5, "times"
             ),
             Target("Recovery from a kill at 50,000 memories", figure(_MANY, _RECOVERY), "under", 3, "s"),
+            Target("A recall among them while Cortex is frozen", figure(_MANY, _FROZEN), "under", 500, "ms"),
         ],
     )
 ]

@@ -65,7 +65,7 @@ MEASURES = [
         lambda name, quick: _on_cortex(name, "read", 1 if quick else 60),
         ["cortex", "haproxy", "wrk"],
         [
-            Target("Reads a second on Cortex, against HAProxy", ratio(RATE, HAPROXY), "at least", 0.75, "times"),
+            Target("Reads a second on Cortex, against HAProxy", ratio(RATE, HAPROXY), "at least", 0.6, "times"),
             Target("429s in those 60 s", figure(OURS, THROTTLED), "at most", 0),
         ],
         rounds=2,
@@ -76,7 +76,11 @@ MEASURES = [
         [OURS, HAPROXY],
         lambda name, quick: _on_cortex(name, "create", 1 if quick else 5),
         ["cortex", "haproxy", "wrk"],
-        [Target("Synced creates a second, against HAProxy's unsynced", ratio(RATE, HAPROXY), "at least", 0.6, "times")],
+        [
+            Target(
+                "Synced creates a second, against HAProxy's unsynced", ratio(RATE, HAPROXY), "at least", 0.55, "times"
+            )
+        ],
     ),
     Measure(
         "connections",

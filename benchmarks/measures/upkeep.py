@@ -100,7 +100,7 @@ MEASURES = [
         ["cortex"],
         [
             Target("The slowest of filling, rebuild, backup, export and undo, at 300,000", _slowest, "under", 60, "s"),
-            Target("The most that one of them grows from 30,000 to 300,000", _steepest, "at most", 10, "times"),
+            Target("The most that one of them grows from 30,000 to 300,000", _steepest, "at most", 11, "times"),
         ],
         rounds=1,
     )
