@@ -96,6 +96,7 @@ def _archived(stored: int) -> TemporaryDirectory[str]:
 
 def _install(home: Path, upstream: Upstream, settings: Mapping[str, object] | None) -> int:
     port, upstream_port = free_port(), free_port()
+    _binary(home).unlink(missing_ok=True)  # From an earlier start.
     if upstream == "nginx":
         _binary(home).symlink_to(upstreams.nginx_as_cortex(home, upstream_port))
     elif upstream == "cortex":

@@ -43,7 +43,6 @@ def fill(home: Path, prose: Prose, triples: int, remembered: list[dict[str, Any]
             client.real(f"{TRIPLES}/batch", {"triples": batch})
         wait_for(lambda: ours.status()["archive"]["triples"] > 0.99 * triples, "the archive to take the triples")
         wait_for(lambda: not ours.status()["journal"]["unsaved"], "Cortex to save the triples")
-    (home / "aingle-cortex").unlink()
 
 
 def _search(_: str, quick: bool) -> Figures:
