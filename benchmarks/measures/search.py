@@ -114,6 +114,6 @@ MEASURES = [
                 "Creates a second, against those with no search index", ratio(RATE, _WITHOUT), "at least", 0.9, "times"
             )
         ],
-        rounds=5,
+        rounds=11,  # The difference is smaller than that between two rounds.
     ),
 ]

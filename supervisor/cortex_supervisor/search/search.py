@@ -42,7 +42,7 @@ CATCHING_UP_SECONDS = 30.0
 """How long it waits for one that has only fallen behind."""
 LOOK_SECONDS = 1.0
 RETRY_SECONDS = 60.0
-BUSY_RATE, BUSY_SHARE, LONGEST_REST = 200, 0.02, 10.0
+BUSY_RATE, BUSY_SHARE, LONGEST_REST = 200, 0.01, 10.0
 """While clients write more often than that each second, the index takes only that share of the time."""
 
 
