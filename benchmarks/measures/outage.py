@@ -6,13 +6,16 @@ import time
 
 from benchmarks import BenchError, load, managers, upstreams
 from benchmarks.bystander import bystander, has_the_triple
-from benchmarks.client import READ, Client
+from benchmarks.client import READ, TRIPLES, Client, triple
 from benchmarks.daemon import archived, daemon, started
 from benchmarks.managers import PM2
 from benchmarks.measure import FAILED, OURS, RATE, Figures, Measure, Table, Target, figure, ratio
 from benchmarks.processes import has_ended, scratch, timed, wait_for
 
-_KILLED = {f"{name}, {count:,} triples": (name, count) for count in (1000, 300_000) for name in (OURS, PM2)}
+_STORES = {"1,000 triples": (1000, 0), "300,000 triples": (300_000, 0), "200,000 triples just written": (1000, 200_000)}
+"""How many triples Cortex starts with, and how many more it is given just before the kill."""
+_KILLED = {f"{name}, {store}": (name, *counts) for store, counts in _STORES.items() for name in (OURS, PM2)}
+_BATCH = 10_000
 _SLOWEST = "slowest right answer, ms"
 _ARCHIVE, _CORTEX = "from the archive", "through Cortex"
 _WHOLE, _EMPTY, _ALONE = "the daemon, 300,000 triples", "the daemon, no triples", "Cortex alone, 300,000 triples"
@@ -20,12 +23,16 @@ _FIRST_ANSWER = "until Cortex's first answer, s"
 
 
 def _killed(label: str, quick: bool) -> Figures:
-    name, count = _KILLED[label]
-    with managers.stack(name, stored=count // 100 if quick else count) as stack, Client(stack.port) as client:
+    name, stored, written = _KILLED[label]
+    scale = 100 if quick else 1
+    with managers.stack(name, stored=stored // scale) as stack, Client(stack.port) as client:
         client.wait_for_cortex(READ)
+        cortex = stack.cortex()
+        for first in range(0, written, _BATCH):
+            batch = [triple(f"new:{first + number}") for number in range(_BATCH // scale)]
+            client.real(f"{TRIPLES}/batch", {"triples": batch})
         with bystander(stack.port) as waits:
-            time.sleep(0.5)
-            cortex = stack.cortex()
+            time.sleep(0.05)
             cortex.kill()
             away = timed(lambda: wait_for(lambda: has_ended(cortex), "Cortex to end") and client.wait_for_cortex(READ))
             time.sleep(0.5)
@@ -67,14 +74,13 @@ MEASURES = [
         ["cortex", "haproxy", "pm2"],
         [
             Target(
-                f"Slowest right answer while Cortex is killed, at {count:,} triples",
-                figure(label, _SLOWEST),
+                f"Slowest right answer while Cortex is killed, with {store}",
+                figure(f"{OURS}, {store}", _SLOWEST),
                 "under",
                 300,
                 "ms",
             )
-            for label, (name, count) in _KILLED.items()
-            if name == OURS
+            for store in _STORES
         ],
     ),
     Measure(
