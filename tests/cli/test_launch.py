@@ -186,6 +186,7 @@ def test_a_unit_that_fails_is_reported_and_nothing_is_started_in_its_place(invok
     assert (result.exit_code, systemd.calls[0]) == (1, f"{scope}start cortex-supervisor.service")
     assert "Job failed" in result.stderr
     assert f"journalctl {scope}-u" in result.stderr
+    assert f"service uninstall {scope}".strip() + "`" in result.stderr
     assert not project.layout.data.exists()
 
 

@@ -27,7 +27,7 @@ def examine(installation: Installation) -> Iterator[Finding]:
         "memories": _size_of(layout.snapshot, *layout.snapshot_copies()),
         "the archive": _size_of(*layout.ours.glob(f"{layout.archive.name}*")),
         "the search index": _size_of(*layout.ours.glob(f"{layout.search_index.name}*")),
-        "copies from before updates": _size_of(layout.rollback_copies, layout.proven_binary),
+        "copies for rolling back an update": _size_of(layout.rollback_copies, layout.proven_binary),
         "files set aside": (aside := _size_of(layout.set_aside)),
     }
     total = _size_of(layout.data)
