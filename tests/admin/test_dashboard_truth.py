@@ -24,7 +24,10 @@ async def marks(page):
 
 def move_into_the_past(layout, seconds):
     record = json.loads(layout.incidents.read_text())
-    record["incidents"] = [each | {"at": each["at"] - seconds} for each in record["incidents"]]
+    for each in record["incidents"]:
+        each["at"] -= seconds
+        if each["kind"] == "recovery":  # The page opens on the longest outage, so it must outlast the test's restart.
+            each["figures"]["seconds"] += 120
     layout.incidents.write_text(json.dumps(record))
     version, *samples = map(json.loads, layout.traffic.read_text().splitlines())
     lines = [version, *(each | {"at": each["at"] - seconds} for each in samples)]
