@@ -9,6 +9,7 @@ from benchmarks import proxies, upstreams
 from benchmarks.client import READ, TRIPLES, Client, triple
 from benchmarks.daemon import daemon
 from benchmarks.measure import HAPROXY, OURS, Figures, Measure
+from benchmarks.processes import free_port
 
 _BLOCK = 100
 _WARM_UP_BLOCKS = 2
@@ -19,8 +20,9 @@ _names = itertools.count()
 def _ports(name: str, requests: int) -> Iterator[tuple[int, int]]:
     """The proxy's, and that of the Cortex behind it."""
     if name == OURS:
-        with daemon("cortex", upstreams.SMALL_STORE) as ours:
-            yield ours.port, ours.status()["cortex"]["port"]
+        port = free_port()  # By default, nothing but the daemon can reach Cortex.
+        with daemon("cortex", upstreams.SMALL_STORE, {"upstreamPort": port}) as ours:
+            yield ours.port, port
     else:
         addresses = proxies.addresses_for(requests)
         with upstreams.cortex(upstreams.SMALL_STORE) as cortex, proxies.haproxy(cortex.port, addresses) as proxy:
