@@ -16,6 +16,7 @@ READ = f"{TRIPLES}?subject=seed:1"
 HEALTH = "/api/v1/health"
 
 _REQUESTS_PER_ADDRESS = 90
+_BATCH = 10_000
 _addresses = itertools.count(int(IPv4Address("127.192.0.1")))
 
 
@@ -101,6 +102,12 @@ class Client:
 def ask(port: int, target: str, document: object = None) -> Any:
     with Client(port) as client:
         return json.loads(client.real(target, document).body)
+
+
+def store_triples(port: int, prefix: str, count: int) -> None:
+    for first in range(0, count, _BATCH):
+        batch = [triple(f"{prefix}:{number}") for number in range(first, min(count, first + _BATCH))]
+        ask(port, f"{TRIPLES}/batch", {"triples": batch})
 
 
 def count_triples(port: int) -> int:

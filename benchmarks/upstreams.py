@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import BenchError, peers
-from benchmarks.client import HEALTH, READ, TRIPLES, ask, count_triples, triple
+from benchmarks.client import HEALTH, READ, TRIPLES, ask, count_triples, store_triples, triple
 from benchmarks.processes import Server, free_port, scratch, serving
 
 CORTEX_ENV = {
@@ -22,7 +22,6 @@ CORTEX_ENV = {
 }
 """What the daemon gives its child. Without it, the peers' Cortex would log every request and skip a password hash."""
 SMALL_STORE = 1000
-_SEED_BATCH = 10_000
 
 _TRIPLE = {"id": "0" * 64, **triple("seed:1"), "created_at": "2026-01-01T00:00:00+00:00"}
 _HEALTH = {"status": "healthy", "components": {"graph": {"status": "healthy", "message": "0 triples"}}}
@@ -97,9 +96,7 @@ def _seeded(stored: int) -> TemporaryDirectory[str]:
     """Made once, and removed when the benchmark exits."""
     folder = TemporaryDirectory(dir=peers.CACHE, prefix="seed-")
     with cortex_on(Path(folder.name)) as server:
-        for first in range(0, stored, _SEED_BATCH):
-            batch = [triple(f"seed:{number}") for number in range(first, min(stored, first + _SEED_BATCH))]
-            ask(server.port, f"{TRIPLES}/batch", {"triples": batch})
+        store_triples(server.port, "seed", stored)
         ask(server.port, "/api/v1/flush", {})
         if count_triples(server.port) != stored or len(ask(server.port, READ)["triples"]) != 1:
             raise BenchError(f"Cortex does not hold the {stored:,} triples that it was given")

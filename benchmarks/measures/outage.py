@@ -6,7 +6,7 @@ import time
 
 from benchmarks import BenchError, load, managers, upstreams
 from benchmarks.bystander import bystander, has_the_triple
-from benchmarks.client import READ, TRIPLES, Client, triple
+from benchmarks.client import READ, Client, store_triples
 from benchmarks.daemon import archived, daemon, started
 from benchmarks.managers import PM2
 from benchmarks.measure import FAILED, OURS, RATE, Figures, Measure, Table, Target, figure, ratio
@@ -15,7 +15,6 @@ from benchmarks.processes import has_ended, scratch, timed, wait_for
 _STORES = {"1,000 triples": (1000, 0), "300,000 triples": (300_000, 0), "200,000 triples just written": (1000, 200_000)}
 """How many triples Cortex starts with, and how many more it is given just before the kill."""
 _KILLED = {f"{name}, {store}": (name, *counts) for store, counts in _STORES.items() for name in (OURS, PM2)}
-_BATCH = 10_000
 _SLOWEST = "slowest right answer, ms"
 _ARCHIVE, _CORTEX = "from the archive", "through Cortex"
 _WHOLE, _EMPTY, _ALONE = "the daemon, 300,000 triples", "the daemon, no triples", "Cortex alone, 300,000 triples"
@@ -28,9 +27,7 @@ def _killed(label: str, quick: bool) -> Figures:
     with managers.stack(name, stored=stored // scale) as stack, Client(stack.port) as client:
         client.wait_for_cortex(READ)
         cortex = stack.cortex()
-        for first in range(0, written, _BATCH):
-            batch = [triple(f"new:{first + number}") for number in range(_BATCH // scale)]
-            client.real(f"{TRIPLES}/batch", {"triples": batch})
+        store_triples(stack.port, "new", written // scale)
         with bystander(stack.port) as waits:
             time.sleep(0.05)
             cortex.kill()
