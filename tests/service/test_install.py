@@ -188,8 +188,9 @@ def test_ensure_starts_the_unit_of_its_own_data_folder(home, systemctl):
     for name in ("home", "work"):
         install("--user", "--name", name, "--config", settings(home / f"{name}.json5", dataDir=name))
     (home / "failing").touch()
-    with pytest.raises(SupervisorError, match=r"journalctl --user -u cortex-supervisor-work\.service"):
+    with pytest.raises(SupervisorError, match=r"journalctl --user -u cortex-supervisor-work\.service") as failed:
         ensure(home / "work.json5")
+    assert "`service uninstall --user --name work`" in str(failed.value)
     assert systemctl() == ["--user start cortex-supervisor-work.service"]
 
 

@@ -103,7 +103,8 @@ def _start_unit(scope: list[str], unit: str, deadline: float) -> None:
         if done.returncode and (scope or systemctl("is-active").stdout.strip() not in _ON_ITS_WAY):
             command, journal = " ".join(done.args), " ".join(["journalctl", *scope, "-u", unit])
             rights = "" if scope else f"If that is for lack of rights, run `sudo {command}`. "
-            uninstall = " ".join(["service uninstall", *scope])
+            name = Path(unit).stem.removeprefix("cortex-supervisor").removeprefix("-")
+            uninstall = " ".join(["service uninstall", *scope, *(["--name", name] if name else [])])
             raise SupervisorError(
                 f"cannot start the installed service: `{command}` exited with {done.returncode}:\n"
                 f"{done.stderr.strip()}\n{rights}The daemon's own reason is in `{journal}`. "
