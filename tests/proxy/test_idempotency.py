@@ -125,6 +125,16 @@ def test_a_write_that_landed_as_the_daemon_was_killed_is_found(make_daemon, clie
     assert len(api.stored_memories(daemon.http)) + proof_count(daemon.http) == 1
 
 
+def test_a_proofs_delete_that_landed_unanswered_is_a_success_when_repeated(make_daemon):
+    """The archive does not have this proof, as while it is being filled, so no repair puts it back meanwhile."""
+    daemon = start(make_daemon(cortex={"resilience": {"maxRetries": 0}}))
+    path = f"{api.PROOFS}/{accepted(daemon.upstream.post(api.PROOFS, api.proof('one')))['proof_id']}"
+    daemon.fault({"method": "DELETE", "path": path, "apply": True, "reset": True, "times": 1})
+    answers = [daemon.http.delete(path, headers={"Idempotency-Key": "delete"}) for _ in range(3)]
+    assert [answer.status // 100 for answer in answers] == [5, 2, 2]
+    assert daemon.http.delete(path, headers={"Idempotency-Key": "another"}).status == 404
+
+
 @pytest.mark.parametrize(("other", "statuses"), [("of another size", [200, 200]), ("B", [504, 504])])
 def test_a_lost_proof_is_never_taken_for_anothers(make_daemon, other, statuses):
     daemon = start(make_daemon())

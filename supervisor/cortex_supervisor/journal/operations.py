@@ -122,7 +122,11 @@ class ProofOperation(Operation):
         if self.route.kind is not Kind.READ:
             self._proofs.file.check_writable()
         self._sent = self._proofs.with_latest_ids(self.route, self.request)
-        if (key := self.request.key) is None or self.route.repeatable:
+        key = self.request.key
+        if key and self.route.kind is Kind.DELETE_PROOF:  # So that a repeat knows that a 404 may be this one's work.
+            self._proofs.file.begin_key(key)
+            await self._proofs.file.settle()
+        if key is None or self.route.repeatable:
             return await self._proofs.ask(self.route, self._sent, sender)
         lost = LostProofs(self.route, self._sent, self._proofs, sender.pool)
         if landed := await lost.find(key):

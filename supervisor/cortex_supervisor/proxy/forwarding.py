@@ -168,9 +168,10 @@ class Forwarding:
         return await self._operation.answered(answer, pool)
 
     def _is_as_good_as_first(self, answer: Answer) -> bool:
-        """A retry that meets our own earlier attempt gets the success that was lost."""
-        route = self._call.route
-        is_excused = self._retries.may_have_arrived or (self._call.stores_for_mayros and route.kind is Kind.TRIPLE)
+        """A retry, ours or a client's with its key, that meets an earlier attempt gets the success that was lost."""
+        route, key = self._call.route, self._call.request.key
+        is_retry = self._retries.may_have_arrived or (key is not None and key.tried_at is not None)
+        is_excused = is_retry or (self._call.stores_for_mayros and route.kind is Kind.TRIPLE)
         return is_excused and was_already_done(route, answer)
 
     async def _wait_for_room(self, result: Attempt) -> Miss | None:

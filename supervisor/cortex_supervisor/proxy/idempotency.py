@@ -81,8 +81,6 @@ class Idempotency:
             self._journal.file.begin_key(key)
             await self._journal.file.settle()
         answer = await send(request._replace(key=key._replace(tried_at=first.at if first else None)))
-        if first and was_already_done(route, answer):  # It has met the first attempt, whose answer was lost.
-            answer = await self._receipt(route, request, first_answer)
         if answer.ok or was_already_done(route, answer):
             is_echo = route.kind in (Kind.TRIPLE, Kind.BATCH)
             self._keys.finish(key, answer, with_body=not is_echo or len(answer.body) <= LONGEST_ECHO)
