@@ -4,10 +4,12 @@ import contextlib
 import json
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cortex_supervisor.policy.delivery import REJECTED_AFTER, REJECTED_AFTER_SECONDS
 from tests.support import api
 from tests.support.net import wait_until
 from tests.support.recovery import (
@@ -136,6 +138,39 @@ def test_a_proof_whose_resend_kills_cortex_three_times_is_rejected_and_the_rest_
     assert "died 3 times" in daemon.control("GET", "queue").json["writes"][0]["error"]
     wait_until(lambda: proof_status(daemon.http, harmless) == 200, what="the other proof")
     assert proof_count(daemon.upstream) == 1
+
+
+def failing_storage(problem):
+    error = f"Validation failed: Invalid proof data: sled proofs insert error: {problem}"
+    return {"method": "POST", "path": api.PROOFS, "status": 422, "body": {"error": error}}
+
+
+def test_a_proof_store_that_cortex_calls_corrupt_is_set_aside_and_rebuilt(daemon):
+    kept = prove(daemon.http, "kept")
+    restart(daemon)
+    daemon.fault(failing_storage("Read corrupted data at file offset Some(Inline(542293))"))
+    assert daemon.http.post(api.PROOFS, api.proof("failed")).status != 200
+    wait_until(lambda: "could not read proofs.sled" in " ".join(daemon.incidents("repair")), what="a rebuild")
+    daemon.wait_until_delivered()
+    assert (proof_status(daemon.http, kept), len(list(daemon.layout.set_aside.glob("proofs.*")))) == (200, 1)
+
+
+@pytest.mark.slow
+def test_a_proof_that_is_put_back_is_never_rejected_for_a_failure_of_storage(daemon):
+    kept = prove(daemon.http, "kept")
+    give_later_children(daemon, failing_storage("IO error: Input/output error"))
+    daemon.signal_child()
+    started = time.monotonic()
+
+    def has_failed_for_long():
+        failures, is_long = daemon.log.count("cannot deliver"), time.monotonic() - started > 2 * REJECTED_AFTER_SECONDS
+        return "rejected a queued" in daemon.log or (failures > REJECTED_AFTER and is_long)
+
+    wait_until(has_failed_for_long, timeout=90, what="many failures")
+    assert daemon.status()["journal"]["rejected"] == 0
+    give_later_children(daemon)
+    restart(daemon)
+    assert proof_status(daemon.http, kept) == 200
 
 
 def test_a_barrier_is_saved_with_all_before_it_so_no_resend_undoes_it(daemon):

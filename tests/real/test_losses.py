@@ -210,6 +210,20 @@ def test_lost_proofs_and_memories_are_a_repair_only_if_cortex_had_saved_them(dae
     assert len(list(layout.set_aside.glob("proofs.*/proofs.sled/db"))) == 1
 
 
+def test_a_proof_store_that_opens_with_a_bad_page_is_rebuilt(daemon):
+    """Cortex then lists no proofs, fails those that belong on that page, and says that it is healthy."""
+    http = start(daemon).http
+    ids = [prove(http, f"{number:01000}") for number in range(600)]
+    for _ in range(2):  # A start notes where the pages are, after which the next does not read them.
+        restart(daemon)
+    daemon.stop()
+    damage.spoil_an_old_page(daemon.layout.proofs, ids)
+    daemon.start().wait_for(lambda _: "could not read proofs.sled" in " ".join(daemon.incidents("repair")), "a rebuild")
+    daemon.wait_until_delivered()
+    assert ({proof_status(http, each) for each in ids}, proof_count(http)) == ({200}, 600)
+    assert (len(list(daemon.layout.set_aside.glob("proofs.*"))), daemon.status()["journal"]["rejected"]) == (1, 0)
+
+
 def test_proofs_outlive_a_cortex_that_is_frozen_for_63_seconds_and_killed(daemon):
     daemon.configure(supervisor={"health": {"intervalMs": 600_000}})
     pid = start(daemon).child_pid

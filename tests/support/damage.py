@@ -9,6 +9,7 @@ import psutil
 from tests.support.net import wait_until
 
 _BLOCK = 4096
+_SLED_SEGMENT = 512 * 1024
 
 
 def delete(store, _=None):
@@ -32,6 +33,19 @@ def overwrite_a_block(store, random):
         size = len(content[at : at + _BLOCK])
         content[at : at + size] = random.choice((random.randbytes(size), bytes(size)))
         file.write_bytes(content)
+
+
+def spoil_an_old_page(store, keys):
+    """Zeroes one of these keys and its entry, far enough back in sled's log that a start does not read it."""
+    content = (store / "db").read_bytes()
+
+    def age(key):
+        segment = content.index(key) // _SLED_SEGMENT * _SLED_SEGMENT
+        return int.from_bytes(content[segment + 4 : segment + 12], "little")  # Its place in the log, inverted.
+
+    past_first_page = map(str.encode, sorted(keys)[50:])
+    oldest = max((key for key in past_first_page if content.count(key) <= 2), key=age)  # Once as key, once in value.
+    (store / "db").write_bytes(content.replace(oldest, bytes(len(oldest))))
 
 
 def copy(store, to):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from functools import partial
+from itertools import islice
 
 import structlog
 
@@ -17,13 +18,14 @@ from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.proof_queue import ProofQueue
 from cortex_supervisor.upstream import contents
-from cortex_supervisor.upstream.connection import Failure
+from cortex_supervisor.upstream.connection import Cut, Failure
 from cortex_supervisor.upstream.graph_requests import select
 from cortex_supervisor.upstream.pool import Pool
 
 log = structlog.get_logger()
 
 RETRY_SECONDS = 5.0
+_SAMPLE = 32
 UNKNOWN = "null"
 """The content of a proof that was there before the archive, and whose data Cortex does not show."""
 
@@ -54,6 +56,10 @@ class ProofRepair:
             return 0
         proofs, is_whole = await contents.list_proofs(pool)
         held = {proof.id for proof in proofs}
+        # One bad page makes Cortex list no proofs at all, while it still finds the others by id.
+        if not proofs and await select(islice(live, _SAMPLE), partial(contents.has_proof, pool)):
+            pool.condemn_proofs()
+            raise Cut("it holds proofs, and lists none")
         if not is_whole:
             held |= await select((live | ended) - held, partial(contents.has_proof, pool))
         await self._queue.withdraw_repairs(live & held)

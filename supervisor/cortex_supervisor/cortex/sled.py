@@ -61,6 +61,10 @@ def blames_a_store(output: Iterable[str]) -> bool:
     return bool(_STORE_FAULT.search(text)) and not _NOT_THE_DATA.search(text)
 
 
+def has_bad_page(problem: str) -> bool:
+    return "Read corrupted data" in problem
+
+
 def blames_proofs(output: Iterable[str]) -> bool:
     """It starts all the same, and keeps proofs in memory only."""
     return any(_PROOF_FAULT.search(line) and not _NOT_THE_DATA.search(line) for line in output)

@@ -15,7 +15,7 @@ from typing import Literal, Protocol
 import structlog
 
 from cortex_supervisor.cortex.messages import Request
-from cortex_supervisor.cortex.outcomes import was_already_done
+from cortex_supervisor.cortex.outcomes import blames_storage, was_already_done
 from cortex_supervisor.cortex.routes import API, Kind, lookup
 from cortex_supervisor.journal import order
 from cortex_supervisor.journal.aliases import Aliases
@@ -156,7 +156,9 @@ class Replayer:
         if result.outcome in (Outcome.THROTTLED, Outcome.CUT_OFF):
             return "waiting"
         record, first_pause = queue.record_of(write.seq), self._current.settings.cortex.resilience.retry_delay_ms / 1000
-        record.failed(result.problem, sent=result.sent, first_pause=first_pause)
+        # With no witnesses, nothing shows that a failure of Cortex's storage is the fault of this write.
+        is_excused = not queue.may_be_overtaken and blames_storage(result.problem)
+        record.failed(result.problem, sent=result.sent and not is_excused, first_pause=first_pause)
         log.warning("cannot deliver a queued write", write=write.seq, error=result.problem)
         if record.verdict:
             queue.reject(write, record.verdict)

@@ -35,7 +35,7 @@ from cortex_supervisor.supervise.updater import Moved, Updater
 from cortex_supervisor.update.binaries import Swaps, signature
 from cortex_supervisor.update.plan import Plan
 from cortex_supervisor.upstream.connection import Failure
-from cortex_supervisor.upstream.pool import Pool
+from cortex_supervisor.upstream.pool import UNREADABLE_PROOFS, Pool
 from cortex_supervisor.waiting import cancel, in_thread
 
 log = structlog.get_logger()
@@ -308,7 +308,7 @@ class Lifecycle:
             self._crashed("crash", str(pool.fault), child.exited.result())
         else:
             cause = "unhealthy" if runner.liveness.failures and not runner.liveness.is_silent else "hang"
-            cause = "storage" if pool.fault in (_CANNOT_STORE, _LOST_FILES) else cause
+            cause = "storage" if pool.fault in (_CANNOT_STORE, _LOST_FILES, UNREADABLE_PROOFS) else cause
             self._crashed(cause, str(pool.fault), Exit(None, None, f"was replaced: {pool.fault}", list(child.output)))
 
     async def _watch_health(self) -> None:

@@ -35,7 +35,7 @@ from cortex_supervisor.upstream.connection import Failure
 from cortex_supervisor.upstream.contents import read_memory_stats
 from cortex_supervisor.upstream.enclosure import Enclosure, Refused, needs_network, random_address
 from cortex_supervisor.upstream.lanes import usable_lanes
-from cortex_supervisor.upstream.pool import ErrorAnswer, Pool
+from cortex_supervisor.upstream.pool import UNREADABLE_PROOFS, ErrorAnswer, Pool
 from cortex_supervisor.waiting import in_thread
 
 log = structlog.get_logger()
@@ -85,6 +85,7 @@ class Runner:
         self._incidents = incidents
         self._logbook = logbook
         self._start_limit = StartLimit()
+        self._proofs_are_unreadable = False
 
     async def check_binary(self, path: Path) -> binary.Version | None:
         """Raises Unfit."""
@@ -111,6 +112,9 @@ class Runner:
         guard = SnapshotGuard(layout, amendment, all_archived=archive.is_filled(Store.MEMORIES))
         mendable = {store for store in Store if mend and not is_cluster and archive.is_filled(store)}
         try:
+            if self._proofs_are_unreadable and mend and layout.proofs.exists():
+                await self._set_aside(layout.proofs, "read")
+            self._proofs_are_unreadable = False
             report = await in_thread(guard.prepare)
             while True:
                 if report:
@@ -193,6 +197,7 @@ class Runner:
         """Closes our connections and ends the child, if there is one. An attached Cortex gets no signal."""
         if self.pool:
             self.pool.close()
+            self._proofs_are_unreadable |= self.pool.fault == UNREADABLE_PROOFS
         ended = None
         if self.child:
             patience = self._current.settings.supervisor.stop.kill_ms / 1000
@@ -235,12 +240,15 @@ class Runner:
         if store not in mendable:
             return False
         mendable.remove(store)
-        kept = await in_thread(set_aside, damaged, layout.set_aside)
-        message = f"Cortex could not open {damaged.name}, so it is rebuilt from the archive. It is kept in {kept}."
-        self._incidents.record("repair", message, bad=True)
-        if store is Store.PROOFS:
-            self._journal.proofs.at_risk = 0  # So that all that is put back counts as a repair.
+        await self._set_aside(damaged, "open")
         return True
+
+    async def _set_aside(self, damaged: Path, verb: str) -> None:
+        kept = await in_thread(set_aside, damaged, self._layout.set_aside)
+        message = f"Cortex could not {verb} {damaged.name}, so it is rebuilt from the archive. It is kept in {kept}."
+        self._incidents.record("repair", message, bad=True)
+        if damaged == self._layout.proofs:
+            self._journal.proofs.at_risk = 0  # So that all that is put back counts as a repair.
 
     async def _starts_on_trial(self, path: Path, *, with_proofs: bool) -> bool:
         """In a folder that is empty, or has only a copy of the proofs. Raises StartFailed if that shows nothing."""

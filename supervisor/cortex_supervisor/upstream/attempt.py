@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from cortex_supervisor.cortex.messages import Answer
 from cortex_supervisor.cortex.outcomes import blames_storage, is_fault
-from cortex_supervisor.cortex.routes import Kind, Route
+from cortex_supervisor.cortex.routes import Kind, Route, Store
+from cortex_supervisor.cortex.sled import has_bad_page
 from cortex_supervisor.upstream.connection import Failure, GivenUp, NoRoom, TimedOut, TooLarge
 from cortex_supervisor.upstream.pool import OutOfTime, Pool, Throttled
 
@@ -53,6 +54,8 @@ async def attempt(pool: Pool, route: Route, sending: Awaitable[Answer], counts: 
         if is_fault(route, answer):
             result = Attempt(Outcome.FAULT, answer, answer.describe())
             pool.storage_failures[str(route.store)] += blames_storage(result.problem)
+            if route.store is Store.PROOFS and has_bad_page(result.problem):
+                pool.condemn_proofs()
         else:
             result = Attempt(Outcome.ANSWERED, answer)
             if pool.storage_failures and answer.ok and route.kind is not Kind.READ:

@@ -30,6 +30,7 @@ LONGEST_WRITE = 60.0
 """A write that Cortex has not answered after this long is a hang, because later writes are waiting for it."""
 CHEAP_ROUTE = f"{API}/dag/stats"
 """Takes the graph's lock, as the health route does, but constant time. Old versions say 404, which is life too."""
+UNREADABLE_PROOFS = "it cannot read its proofs"
 _ONE_LANE_PROBE_SECONDS = 5.0
 _SHORTEST_TIMEOUT = 0.05
 _RETIRED = Cut("the connection is no longer needed")
@@ -184,6 +185,11 @@ class Pool:
             self.watch.notify()
         for connection in list(self._connections):
             connection.abort(Cut(f"Cortex is gone: {fault}" if fault else "Cortex is stopping"))
+
+    def condemn_proofs(self) -> None:
+        """No restart mends a store that opens and cannot be read, so the next child gets an empty one."""
+        if self.recoverable:
+            self.close(UNREADABLE_PROOFS)
 
     async def _probe(self) -> None:
         """Not among the `successes`, which excuse a Cortex that fails its health probes."""
