@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,6 @@ class Disk:
     def __init__(self, folder, megabytes=512):
         self.folder = Path(folder)
         self._image = self.folder.with_suffix(".img")
-        self._filler = self.folder / "filler"
         if os.geteuid():
             pytest.skip("mounting a disk image needs root")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -52,22 +52,18 @@ class Disk:
         self.close()
         copy.replace(self._image)
         self._mount()
-        self._filler.unlink(missing_ok=True)  # Its removal may be among what was lost.
 
     @contextlib.contextmanager
     def full(self):
-        try:
-            with self._filler.open("wb") as file:
-                size, step = 0, self._image.stat().st_size
-                while step >= 1024:
-                    try:
-                        os.posix_fallocate(file.fileno(), size, step)
-                        size += step
-                    except OSError:
-                        step //= 2
+        with tempfile.TemporaryFile(dir=self.folder) as filler:  # With a name, a rollback would move it aside.
+            size, step = 0, self._image.stat().st_size
+            while step >= 1024:
+                try:
+                    os.posix_fallocate(filler.fileno(), size, step)
+                    size += step
+                except OSError:
+                    step //= 2
             yield
-        finally:
-            self._filler.unlink(missing_ok=True)
 
     def _activity(self):
         """The writes and discards that the device has finished, and the requests in flight."""
