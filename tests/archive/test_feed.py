@@ -7,7 +7,7 @@ import sys
 from contextlib import closing, contextmanager
 
 from cortex_supervisor.cortex.routes import Store
-from tests.journal.test_write_queue import enqueue, opened
+from tests.journal.test_write_queue import enqueue, enqueue_body, opened
 from tests.support import api, damage
 from tests.support.archive import archived, kill_both_for_good, query, start, wait_until_archived
 from tests.support.backup import Client, succeed
@@ -144,6 +144,19 @@ async def test_only_a_write_that_could_name_a_subject_concerns_it(tmp_path):
         assert [await feed.last_about(f"test:{name}") for name in "abc"] == [1, 2, 0]
         await enqueue(journal, "\xe9")  # It is sent as an escape, which could spell anything.
         assert [await feed.last_about("test:c"), feed.last_of(Store.TRIPLES), feed.last_of(Store.MEMORIES)] == [3, 3, 0]
+
+
+async def test_a_queued_batch_concerns_only_its_subjects_however_they_are_spelt(tmp_path):
+    async with opened(tmp_path) as journal:
+        for names in (["a", "\xe9"], ["b", "<c>"], ["a"]):
+            rows = [{"subject": name, "predicate": "p", "object": "only a value"} for name in names]
+            await enqueue_body(journal, f"{api.TRIPLES}/batch", {"triples": rows})
+        asked = "a", "\xe9", "b", "<c>", "c", "only a value"
+        assert [await journal.feed.last_about(name) for name in asked] == [3, 1, 2, 2, 0, 0]
+        journal.feed.advance(3)
+        assert await journal.feed.last_about("a") == 0
+        journal.feed.resume(0, after=0)  # As for an archive that is filled again.
+        assert await journal.feed.last_about("b") == 2
 
 
 def test_an_sqlite_that_is_too_old_is_named_with_the_version_needed(make_daemon):

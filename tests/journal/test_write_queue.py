@@ -36,8 +36,11 @@ async def opened(folder):
 
 
 async def enqueue(journal, name):
-    request = Request("POST", api.TRIPLES, JSON_HEADER, json.dumps(api.triple(name)).encode())
-    operation = journal.begin(lookup("POST", api.TRIPLES), request)
+    return await enqueue_body(journal, api.TRIPLES, api.triple(name))
+
+
+async def enqueue_body(journal, path, document):
+    operation = journal.begin(lookup("POST", path), Request("POST", path, JSON_HEADER, json.dumps(document).encode()))
     assert (await operation.enqueue(0)).status == 202
     operation.close()
     return journal.triples.ledger.queue[-1]

@@ -1,6 +1,7 @@
 """A triple, memory or proof as the archive holds it, and the request that makes it again. No I/O."""
 
 import json
+import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -20,6 +21,10 @@ JSON = "application/json"
 CHECKPOINT = as_json(Kind.CHECKPOINT)
 NEVER_TOO_LARGE = BODY_LIMIT // 8
 """Text of this length fits in a request, however it has to be escaped."""
+# A triple is put back in no more bytes than it came in, but for the spelling of one number.
+_CHECKED_ABOVE = dict.fromkeys((Kind.TRIPLE, Kind.BATCH), BODY_LIMIT - 128) | dict.fromkeys(
+    (Kind.EVENTS, Kind.REMEMBER), NEVER_TOO_LARGE
+)
 _TRIPLES = Store.TRIPLES.value  # Looking up a member of an enum is slow, for what is done once a row.
 _decode = json.JSONDecoder().raw_decode
 
@@ -109,7 +114,7 @@ def key_of(store: str, entry_id: str, subject: str, content: str) -> str:
 
 def check_restorable(route: Route, request: Request) -> None:
     """Raises InvalidBody for a write that would store something which no request could put back."""
-    if request.size > NEVER_TOO_LARGE and route.kind in (Kind.TRIPLE, Kind.BATCH, Kind.EVENTS, Kind.REMEMBER):
+    if request.size > _CHECKED_ABOVE.get(route.kind, math.inf):
         try:
             changes = changes_of(Write(0, route, request))
         except bodies.InvalidBody:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.file import JournalFile
+from cortex_supervisor.journal.subjects import BatchSubjects
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.waiting import Watch
 
@@ -56,6 +57,7 @@ class Feed:
         self._unwritten: list[tuple[int, int, float, str]] = []
         """Acknowledgements, which are written together. After a kill, the next start makes them again from the rows."""
         self._released: deque[tuple[int, Collection[int]]] = deque()
+        self._batches = BatchSubjects()
         self._failure: JournalError | None = None
 
     def resume(self, position: int, *, after: int) -> None:
@@ -65,8 +67,12 @@ class Feed:
 
     # The journal's side.
 
-    def acknowledge(self, store: Store, seq: int, entry_id: str, at: float | None = None) -> None:
+    def acknowledge(
+        self, store: Store, seq: int, entry_id: str, at: float | None = None, subjects: bytes = b""
+    ) -> None:
         self.last = self._last_of[store] = self.last + 1
+        if subjects:
+            self._batches.add(self.last, seq, subjects)
         self._unwritten.append((self.last, seq, at or time.time(), entry_id))
         if self.last == self.applied + 1:  # After the first unapplied item, the archive's task is awake already.
             self._watch.notify()
@@ -113,6 +119,7 @@ class Feed:
         """The archive has synced everything up to here."""
         self._file.trim_feed(position)
         self.applied = position
+        self._batches.drop_up_to(position)
         self._remove_released()
         self._watch.notify()
 
@@ -129,7 +136,8 @@ class Feed:
     async def last_about(self, subject: str) -> int:
         """The latest item that could change which triples have this subject, as far as the bodies' bytes tell."""
         await self._settle()
-        return await self._file.last_item_about(subject, self.applied)
+        latest, known = self._batches.divide(subject)
+        return max(latest, await self._file.last_item_about(subject, self.applied, but_for=known))
 
     async def reach(self, number: int | None = None) -> None:
         """Waits until the archive has this number, or else all so far. Raises JournalError if it cannot get there."""

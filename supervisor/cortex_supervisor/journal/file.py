@@ -181,16 +181,17 @@ class JournalFile(Commits):
         rows = await self._rows(f"number, news, detail, {columns}", f"{source} AND number IN {page}", after, PAGE_BYTES)
         return [(number, news, detail, row[0] and _write(*row)) for number, news, detail, *row in rows]
 
-    async def last_item_about(self, subject: str, after: int) -> int:
+    async def last_item_about(self, subject: str, after: int, but_for: Iterable[int]) -> int:
         """A create can only have this subject if its body has that text, or has escapes that could spell it."""
         sql = r"""SELECT coalesce((
             SELECT number FROM feed LEFT JOIN writes USING (seq) WHERE number > ?1 AND (
                 news IN ('withdrawn', 'cleared', 'dated') OR kind = 'delete-triple'
                 OR (kind = 'events' AND instr(?2, ':event:'))
-                OR (kind IN ('triple', 'batch') AND (instr(body, ?2) OR instr(body, ?3) OR instr(body, ?4)))
+                OR (kind IN ('triple', 'batch') AND seq NOT IN (SELECT value FROM json_each(?5))
+                    AND (instr(body, ?2) OR instr(body, ?3) OR instr(body, ?4)))
             ) ORDER BY number DESC), 0)"""
-        spellings = as_json(subject).encode(), rb"\u", rb"\/"
-        return int((await self._in_thread(lambda: self._column(sql, after, *spellings)))[0])
+        arguments = after, as_json(subject).encode(), rb"\u", rb"\/", listing(but_for)
+        return int((await self._in_thread(lambda: self._column(sql, *arguments)))[0])
 
     # Idempotency keys.
 

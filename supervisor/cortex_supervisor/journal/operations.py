@@ -7,7 +7,7 @@ from functools import partial
 
 from cortex_supervisor.cortex.messages import Answer, Key, Request
 from cortex_supervisor.cortex.outcomes import has_unknown_effect, was_already_done
-from cortex_supervisor.cortex.receipts import first_answer, queued_answer
+from cortex_supervisor.cortex.receipts import first_answer
 from cortex_supervisor.cortex.routes import Kind, Route
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.file import JournalFile
@@ -17,6 +17,7 @@ from cortex_supervisor.journal.memory_queue import MemoryQueue
 from cortex_supervisor.journal.proof_queue import ProofQueue
 from cortex_supervisor.journal.queue import WriteQueue
 from cortex_supervisor.journal.states import UNACKNOWLEDGED, WriteState
+from cortex_supervisor.journal.subjects import queued_with_subjects
 from cortex_supervisor.journal.triple_queue import TripleQueue
 from cortex_supervisor.journal.write import Write
 from cortex_supervisor.settings.current import Current
@@ -233,7 +234,7 @@ class WriteOperation(_Ordered):
 
     async def enqueue(self, deaths: int) -> Answer | None:
         write = self._write
-        receipt = await parsing(self.request.size, queued_answer, self.route, self.request, write.id)
+        receipt, subjects = await parsing(self.request.size, queued_with_subjects, self.route, self.request, write.id)
         if self._state is WriteState.ARRIVED:
             self._limits.check()
             await self._queue.put_on_disk(write)
@@ -241,7 +242,7 @@ class WriteOperation(_Ordered):
             await self._queue.file.settle_if_possible()
             return await parsing(self.request.size, first_answer, self.route, self.request, write.id)
         self._limits.check(already_on_disk=True)
-        self._queue.enqueue(write, deaths)
+        self._queue.enqueue(write, deaths, subjects)
         return receipt
 
     async def give_up(self) -> None:

@@ -87,9 +87,9 @@ class WriteQueue(ABC):
             await self.file.append(write)
             self.ledger.apply(WriteEvent.STORE, [write.seq])
 
-    def enqueue(self, write: Write, deaths: int) -> None:
+    def enqueue(self, write: Write, deaths: int, subjects: bytes = b"") -> None:
         self.ledger.apply(WriteEvent.QUEUE, [write.seq])
-        self.feed.acknowledge(self.store, write.seq, write.id)
+        self.feed.acknowledge(self.store, write.seq, write.id, subjects=subjects)
         if deaths:
             self.record_of(write.seq).deaths = deaths
         self.wake()
