@@ -3,11 +3,14 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from cortex_supervisor.errors import ConfigurationError, SupervisorError
 from cortex_supervisor.files import newer_format, stamped, sync
+
+T = TypeVar("T")
 
 ANY_OF = "(SELECT value FROM json_each(?))"
 """For `IN`, with one argument made by `listing`."""
@@ -33,6 +36,15 @@ def check_version() -> None:
 
 def listing(values: Iterable[object]) -> str:
     return json.dumps(list(values))
+
+
+def in_few_sizes(rows: Sequence[T], most: int) -> Iterator[Sequence[T]]:
+    """Runs whose lengths are powers of two. The connection keeps a large compiled statement for each length."""
+    at = 0
+    while left := len(rows) - at:
+        size = 1 << (min(left, most).bit_length() - 1)
+        yield rows[at : at + size]
+        at += size
 
 
 def open_file(path: Path, formats: Sequence[str], set_aside: Path) -> tuple[sqlite3.Connection, Path | None]:

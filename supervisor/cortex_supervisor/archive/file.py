@@ -19,7 +19,7 @@ from cortex_supervisor.archive.traces import is_mark
 from cortex_supervisor.cortex.messages import as_json
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.journal.write import Unsaved
-from cortex_supervisor.sqlite import ANY_OF, listing, size_of
+from cortex_supervisor.sqlite import ANY_OF, in_few_sizes, listing, size_of
 
 BLOCK = 512
 """Changes are noted for blocks of this many rows of `entries`, so that even a great many take little room."""
@@ -44,11 +44,13 @@ _TAKING_CHANGES = """
             -- A memory or proof that is put back keeps its date. A request's content replaces a listing's.
             created_at = iif(content ISNULL OR (store = 'triples' AND excluded.live > live), new.at, created_at),
             content = iif(live, coalesce(new.content, content), coalesce(content, new.content));
-        INSERT OR IGNORE INTO changes
-        SELECT new.number, n, live,
-            live = coalesce((SELECT stores FROM changes WHERE entry = n ORDER BY number DESC), 0),
+        -- As VALUES, since an INSERT with a SELECT that reads the same table makes a temporary one for each row.
+        INSERT OR IGNORE INTO changes VALUES (
+            new.number, (SELECT n FROM entries WHERE store = new.store AND id = new.id), new.content NOT NULL,
+            (SELECT live = coalesce((SELECT stores FROM changes WHERE entry = n ORDER BY number DESC), 0)
+                FROM entries WHERE store = new.store AND id = new.id),
             new.at, new.client, new.write
-        FROM entries WHERE store = new.store AND id = new.id;
+        );
     END;
     CREATE TEMP TABLE listed (id TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TEMP TABLE touched (id TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -65,7 +67,7 @@ _NOTING_BLOCKS = "CREATE TEMP TABLE changed_blocks (block INTEGER PRIMARY KEY);"
 )
 _IS_UNSAVED = "(write IN (SELECT value FROM json_each(?2)) OR write >= ?3)"
 _UNSAVED_ENTRIES = f"entries WHERE +store = ?1 AND n IN (SELECT entry FROM changes WHERE {_IS_UNSAVED})"
-_ROWS_AT_ONCE = 250
+_ROWS_AT_ONCE = 256
 _EXPIRED_AT_ONCE = 5000
 
 Numbered = tuple[int, int | None, Change]
@@ -355,8 +357,7 @@ class ArchiveFile:
         return list(json.loads(self.connection.execute(sql, arguments).fetchone()[0]))
 
     def _insert(self, into: str, rows: Sequence[Sequence[object]]) -> None:
-        for at in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[at : at + _ROWS_AT_ONCE]
+        for some in in_few_sizes(rows, _ROWS_AT_ONCE):
             places = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
             self.connection.execute(f"{into} VALUES {places}", [value for row in some for value in row])
 

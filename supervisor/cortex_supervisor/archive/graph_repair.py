@@ -15,7 +15,7 @@ from cortex_supervisor.archive.changes import ending, of_triple
 from cortex_supervisor.archive.file import ArchiveFile
 from cortex_supervisor.archive.lineage import Evidence, Lineage, Missing
 from cortex_supervisor.archive.repairs import Repairs, repairing
-from cortex_supervisor.cortex.requests import body_for
+from cortex_supervisor.cortex.requests import body_for_triple
 from cortex_supervisor.cortex.routes import Store
 from cortex_supervisor.cortex.triples import Triple
 from cortex_supervisor.incidents import Incidents
@@ -225,6 +225,7 @@ def _take_in(page: graph.Page, file: ArchiveFile, number: int, *, spare_ended: b
     absent = file.take_listed(page)
     ended = file.ids(Store.TRIPLES, among=absent, live=False) if spare_ended else set()
     new = [(each, *graph.as_stored(page[each])) for each in absent - ended]
+    new.sort(key=lambda found: found[1].subject)  # So that each page of the index by subject is written once.
     file.apply_found(number, [of_triple(each, triple, created_at, None) for each, triple, created_at in new])
     return len(new), ended
 
@@ -240,6 +241,6 @@ def _as_requests(ids: Sequence[str], file: ArchiveFile) -> dict[str, bytes]:
     for change in file.entries(Store.TRIPLES, ids):
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             triple = Triple(*json.loads(f"[{change.subject},{change.predicate},{change.content}]"))
-            if triple.id() == change.id and (body := body_for(triple._asdict())):
+            if triple.id() == change.id and (body := body_for_triple(triple)):
                 rows[change.id] = body
     return rows
