@@ -125,14 +125,17 @@ def test_a_write_that_landed_as_the_daemon_was_killed_is_found(make_daemon, clie
     assert len(api.stored_memories(daemon.http)) + proof_count(daemon.http) == 1
 
 
-def test_a_proofs_delete_that_landed_unanswered_is_a_success_when_repeated(make_daemon):
-    """The archive does not have this proof, as while it is being filled, so no repair puts it back meanwhile."""
+@pytest.mark.parametrize("stored_by", ["http", "upstream"], ids=["archived", "not yet archived"])
+def test_a_proofs_delete_that_landed_unanswered_is_a_success_when_repeated(make_daemon, stored_by):
     daemon = start(make_daemon(cortex={"resilience": {"maxRetries": 0}}))
-    path = f"{api.PROOFS}/{accepted(daemon.upstream.post(api.PROOFS, api.proof('one')))['proof_id']}"
+    path = f"{api.PROOFS}/{accepted(getattr(daemon, stored_by).post(api.PROOFS, api.proof('one')))['proof_id']}"
     daemon.fault({"method": "DELETE", "path": path, "apply": True, "reset": True, "times": 1})
     answers = [daemon.http.delete(path, headers={"Idempotency-Key": "delete"}) for _ in range(3)]
     assert [answer.status // 100 for answer in answers] == [5, 2, 2]
     assert daemon.http.delete(path, headers={"Idempotency-Key": "another"}).status == 404
+    assert daemon.incidents("crash") == []
+    kill_cortex(daemon)
+    assert proof_count(daemon.http) == 0
 
 
 @pytest.mark.parametrize(("other", "statuses"), [("of another size", [200, 200]), ("B", [504, 504])])

@@ -54,6 +54,8 @@ class ProofQueue(EntryQueue):
         answer, pool = await sender.send(request), sender.pool
         if answer.status != 404 or "{id}" not in route.path or not (pool.recoverable and self.is_archived):
             return answer
+        if route.kind is Kind.DELETE_PROOF and request.key and request.key.tried_at is not None:
+            return answer  # The first request with its key has deleted it, or else the next repair will.
         proof_id = id_in(route, request)
         try:
             is_kept = await self.is_archived(proof_id) and proof_id not in await self.ids_in_rows()

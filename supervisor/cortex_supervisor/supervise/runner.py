@@ -246,7 +246,7 @@ class Runner:
     async def _set_aside(self, damaged: Path, verb: str) -> None:
         kept = await in_thread(set_aside, damaged, self._layout.set_aside)
         message = f"Cortex could not {verb} {damaged.name}, so it is rebuilt from the archive. It is kept in {kept}."
-        self._incidents.record("repair", message, bad=True)
+        self._incidents.record("repair", f"{message} Whatever the archive never had is only there.", bad=True)
         if damaged == self._layout.proofs:
             self._journal.proofs.at_risk = 0  # So that all that is put back counts as a repair.
 
