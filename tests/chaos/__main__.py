@@ -23,10 +23,11 @@ _MOST_SHOWN = 3
 @click.option("--faults", type=click.IntRange(1), default=60, show_default=True, help="Stop after this many faults.")
 @click.option("--seconds", type=click.IntRange(1), default=900, show_default=True, help="Start no fault after this.")
 @click.option("--seed", type=int, help="Fixes the order of faults and seeds the clients; timing still varies.")
+@click.option("--impatient", is_flag=True, help="Short timeouts and no backoff, instead of the default settings.")
 @click.option("--bare", is_flag=True, help="No supervisor: Cortex is simply started again.")
 @click.option("--expect-loss", is_flag=True, help="With --bare: succeed only if acknowledged writes were lost.")
 @click.option("--keep", is_flag=True, help="Keep the folder even if nothing is found.")
-def main(faults, seconds, seed, bare, expect_loss, keep):
+def main(faults, seconds, seed, impatient, bare, expect_loss, keep):
     """Strike Cortex and its supervisor under load. Exit 1 unless what was acknowledged is what is stored."""
     if expect_loss and not bare:
         raise click.UsageError("--expect-loss needs --bare")
@@ -34,7 +35,7 @@ def main(faults, seconds, seed, bare, expect_loss, keep):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="cortex-chaos-"))
     try:
-        target = (Bare if bare else OnFailingStorage)(folder)
+        target = Bare(folder) if bare else OnFailingStorage(folder, impatient)
     except pytest.skip.Exception as missing:
         shutil.rmtree(folder)
         raise click.ClickException(missing.msg) from None

@@ -22,8 +22,8 @@ _OF_FILES = {"damage_graph": 8, "damage_proofs": 6, "damage_snapshot": 6, "damag
 
 
 class OnFailingStorage(Supervised):
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, impatient):
+        super().__init__(folder, impatient)
         self._layout = self._daemon.layout
         self._older = folder / "older"
         self._older.mkdir()

@@ -23,18 +23,20 @@ from tests.support.binaries import BareCortex, real_cortex
 from tests.support.daemon import Daemon
 from tests.support.net import Http, wait_until
 
-PATIENCE = 90
+PATIENCE = 180
 VERSION, PANICKING_VERSION = "0.9.1", "0.6.3"
 # So that there are snapshots, stale or half written, for a new Cortex to start from.
 _CORTEX_ARGUMENTS = ("--flush-interval", "1")
 # Limits so short that a pause of a second brings on 202s, 504s and open breakers.
-_CORTEX = {"resilience": {"timeoutMs": 700, "circuitResetMs": 200}}
-_SUPERVISOR = {
-    "holdMs": 150,
-    "extraArgs": _CORTEX_ARGUMENTS,
-    "restart": {"maxAttempts": 1_000_000, "backoffMs": 5, "stableMs": 100},
-    "health": {"intervalMs": 100, "timeoutMs": 500, "failures": 3, "startTimeoutMs": 2500},
-    "stop": {"drainMs": 2000, "killMs": 2000},
+_IMPATIENT = {
+    "cortex": {"resilience": {"timeoutMs": 700, "circuitResetMs": 200}},
+    "supervisor": {
+        "holdMs": 150,
+        "extraArgs": _CORTEX_ARGUMENTS,
+        "restart": {"maxAttempts": 1_000_000, "backoffMs": 5, "stableMs": 100},
+        "health": {"intervalMs": 100, "timeoutMs": 500, "failures": 3, "startTimeoutMs": 2500},
+        "stop": {"drainMs": 2000, "killMs": 2000},
+    },
 }
 _LONGEST_FREEZE = 1.2
 
@@ -61,12 +63,12 @@ class Supervised:
         }
     )
 
-    def __init__(self, folder):
+    def __init__(self, folder, impatient):
         self.problems = []
         self.orders = Counter()
         self.damages = Counter()
         self._good, self._bad = real_cortex(VERSION), real_cortex(PANICKING_VERSION)
-        self._daemon = daemon = Daemon(folder, False, cortex=_CORTEX, supervisor=_SUPERVISOR, hidden=True)
+        self._daemon = daemon = Daemon(folder, False, quick=impatient, hidden=True, **(_IMPATIENT if impatient else {}))
         daemon.binary.parent.mkdir()
         shutil.copy(self._good, daemon.binary)
         self.data = daemon.layout.data
@@ -76,14 +78,25 @@ class Supervised:
         self._rejected = set()
         self._undo = None
         self.vandalise = None
+        self._closed = threading.Event()
 
     def start(self):
         self._daemon.start()
+        threading.Thread(target=self._restart_when_given_up, daemon=True).start()
+
+    def _restart_when_given_up(self):
+        """As an owner would. After four crashes in a row, the daemon otherwise waits five minutes."""
+        while not self._closed.wait(0.5):
+            with contextlib.suppress(OSError, HTTPException):
+                if "attempts are used up" in str(self._daemon.status().get("reasons")):
+                    self.orders["restart, once the daemon had given up"] += 1
+                    self._daemon.control("POST", "restart")
 
     def stop(self):
         self._daemon.stop()
 
     def close(self):
+        self._closed.set()
         self._daemon.close()
         if "Traceback" in self._daemon.log:
             self.problems.append(f"there is a traceback in {self._daemon.log_path}")
