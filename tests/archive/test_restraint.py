@@ -3,14 +3,17 @@
 import contextlib
 import json
 import re
+import signal
 import socket
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import api, damage
-from tests.support.archive import archived, files_in, kill_both_for_good, query, start, wait_until_archived
+from tests.support.archive import archived, files_in, freeze_both, kill_both_for_good, query, start, wait_until_archived
 from tests.support.binaries import BareCortex, real_cortex
+from tests.support.net import wait_until
 from tests.support.recovery import TIRELESS, Ledger, accepted, create, forget, kill_cortex, prove, remember, restart
 
 pytestmark = pytest.mark.slow
@@ -207,3 +210,21 @@ def test_ended_rows_expire_but_not_before_they_have_kept_a_memory_from_coming_ba
     assert api.stored_memories(start(daemon).http) == ["kept"]
     left = sorted((ids[name],) for name in ("kept", "just gone"))
     daemon.wait_for(lambda _: query(daemon.layout.archive, "SELECT id FROM entries ORDER BY id") == left, "expiry")
+
+
+def test_a_lost_triple_is_put_back_though_a_client_is_waiting_to_delete_it(make_daemon):
+    """That delete may yet fail, and then nothing else would mend the triple."""
+    refusal = {"STANDIN_FAULTS": json.dumps([{"method": "DELETE", "status": 400}])}
+    patient = {"resilience": {"timeoutMs": 60_000}}
+    daemon = start(make_daemon(cortex=patient, supervisor=QUICK | {"holdMs": 60_000, "env": refusal}))
+    path = f"{api.TRIPLES}/{create(daemon.http, 'kept')}"
+    wait_until_archived(daemon)
+    daemon.fault({"method": "DELETE", "gate": "never"})
+    with ThreadPoolExecutor(1) as client:
+        deleting = client.submit(daemon.http.delete, path)
+        wait_until(lambda: daemon.received(path, "DELETE"))
+        freeze_both(daemon)
+        damage.kill(daemon.children())
+        damage.delete(daemon.layout.database)
+        daemon.process.send_signal(signal.SIGCONT)
+        assert (deleting.result().status, api.stored_triples(daemon.http)) == (400, ["kept"])

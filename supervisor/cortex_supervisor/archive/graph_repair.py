@@ -22,6 +22,7 @@ from cortex_supervisor.incidents import Incidents
 from cortex_supervisor.journal.commits import JournalError
 from cortex_supervisor.journal.states import WriteState
 from cortex_supervisor.journal.triple_queue import TripleQueue
+from cortex_supervisor.journal.write import Unsaved
 from cortex_supervisor.settings.current import Current
 from cortex_supervisor.upstream import graph_requests as graph
 from cortex_supervisor.upstream.connection import Failure
@@ -166,14 +167,14 @@ class GraphRepair:
         if self._queue.ledger.count(WriteState.DELIVERED):
             await self._queue.flush(pool, graph.PATIENCE)
         await archive.read(partial(ArchiveFile.begin_comparison, unsaved=self._queue.unsaved()))
-        came_back: set[str] = set()
+        came_back, left_out = set[str](), set[str]()
         async for page in graph.list_triples(pool):
-            await self._leave_writes_out()
+            left_out |= await self._leave_writes_out()
             take = partial(_take_in, page, spare_ended=repair and evidence.lineage is Lineage.BROKEN)
             new, ended = await archive.take_in(take)
             found.new += new
             came_back |= ended
-        await self._leave_writes_out()
+        left_out |= await self._leave_writes_out()
         lookups, after = _FEW_ON_ONE_LANE if pool.lanes.count == 1 else 2**62, ""
         while missing := await archive.read(partial(ArchiveFile.unlisted, after=after, most=_MISSING_AT_ONCE)):
             after, deleted = missing[-1], set(missing if evidence.missing is Missing.DELETED else ())
@@ -186,6 +187,12 @@ class GraphRepair:
             restored = await self._put_back(pool, lost) if lost and repair else 0
             found.put_back += restored
             found.beyond_repair += len(lost) - restored
+        if repair and left_out and evidence.missing is Missing.LOST:
+            # Their clients' writes have not reached this Cortex, and may yet fail, so they are mended too.
+            live, ended = await archive.read(partial(_as_saved, left_out, self._queue.unsaved()))
+            held = await graph.select(live | ended, partial(graph.has_triple, pool))
+            found.put_back += await self._put_back(pool, sorted(live - held))
+            came_back |= ended & held if evidence.lineage is Lineage.BROKEN else set()
         if came_back:
             with repairing(archive, Store.TRIPLES):
                 await graph.select(came_back, partial(graph.delete_triple, pool))
@@ -195,10 +202,11 @@ class GraphRepair:
         await archive.set_filled(Store.TRIPLES)
         return found
 
-    async def _leave_writes_out(self) -> None:
+    async def _leave_writes_out(self) -> set[str]:
         """The listing may or may not show a write that is under way."""
         ids = await self._queue.ids_of_clients()
         await self._archive.read(lambda file: file.touch(ids))
+        return ids
 
     async def _deleted_among(self, ids: Sequence[str], pool: Pool, evidence: Evidence) -> set[str]:
         def read(file: ArchiveFile) -> dict[str, float]:
@@ -228,6 +236,12 @@ def _take_in(page: graph.Page, file: ArchiveFile, number: int, *, spare_ended: b
     new.sort(key=lambda found: found[1].subject)  # So that each page of the index by subject is written once.
     file.apply_found(number, [of_triple(each, triple, created_at, None) for each, triple, created_at in new])
     return len(new), ended
+
+
+def _as_saved(ids: set[str], unsaved: Unsaved, file: ArchiveFile) -> tuple[set[str], set[str]]:
+    """Those that are live and those that are deleted, but for the ones that an acknowledged write will settle."""
+    ids = ids.difference(file.unsaved_ids(Store.TRIPLES, unsaved))
+    return file.ids(Store.TRIPLES, among=ids), file.ids(Store.TRIPLES, among=ids, live=False)
 
 
 def _end_unless_touched(ids: set[str], file: ArchiveFile, number: int) -> None:
