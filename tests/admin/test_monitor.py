@@ -111,7 +111,7 @@ def test_slow_and_failed_requests_are_logged_with_their_client_and_time_and_neve
     daemon.fault({"path": api.RECALL, "delayMs": 1100}, {"path": "/api/v1/unknown", "status": 503})
     named = {"X-Cortex-Client": "planner"}
     daemon.http.get(api.TRIPLES, headers=named)
-    daemon.http.post(api.RECALL, {"text": "private"}, headers=named)
+    daemon.http.post(api.RECALL, {"text": "private"}, headers=named | api.STRICT)  # Or the archive may answer first.
     daemon.http.get("/api/v1/unknown/private?q=private", headers=named)
     shown = daemon.run("logs", "--since", "1h", "--json").stdout
     slow, failed = [entry for entry in map(json.loads, shown.splitlines()) if "client" in entry]
