@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -47,6 +48,10 @@ _PLACE_OF = """(label, within, having) => {
 }"""
 
 
+class Navigated(AssertionError):
+    """The tab turned to another page while it was being asked."""
+
+
 class Page:
     def __init__(self, socket):
         self.events = []
@@ -78,6 +83,8 @@ class Page:
         await self._socket.send_json({"id": number, "method": method, "params": params, **self._session})
         while (message := await self._socket.receive_json(timeout=60)).get("id") != number:
             self.events.append(message)
+        if re.search("target navigated|context was destroyed|Cannot find.* context", str(message.get("error"))):
+            raise Navigated(message)
         assert "result" in message, message
         return message["result"]
 
@@ -91,10 +98,12 @@ class Page:
 
     async def wait_for(self, expression, timeout=40):
         deadline = time.monotonic() + timeout
-        while not (value := await self.evaluate(expression)):
+        while True:
+            with contextlib.suppress(Navigated):
+                if value := await self.evaluate(expression):
+                    return value
             assert time.monotonic() < deadline, f"waited for {expression} in:\n{await self.text('body')}"
             await asyncio.sleep(0.05)
-        return value
 
     async def text(self, selector):
         return await self.evaluate(_text_of(selector))
