@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 import structlog
 
 from cortex_supervisor.cortex import binary
@@ -81,6 +82,7 @@ class Lifecycle:
         self._start_at = 0.0
         self._folder = folder
         self._stores = layout.database, layout.proofs
+        self._attached_processes: list[psutil.Process] = []
         self._last_tried: object = None
         self._swaps = Swaps(current, runner.binaries)
 
@@ -228,6 +230,8 @@ class Lifecycle:
             case Attach(host, port):
                 if interrupted:
                     self._updater.let_stand(interrupted)
+                # Before it is served, or one that dies at once would have no process to be missed by.
+                self._attached_processes = await in_thread(on_our_data, self._layout, port)
                 await self._runner.attach(host, port)
                 self._incidents.record("attach", f"Attached to a Cortex that somebody else runs, on port {port}.")
                 self._serve()
@@ -273,8 +277,8 @@ class Lifecycle:
 
     async def _watch_attached(self, pool: Pool) -> None:
         """Its owner may start another between two probes, and nothing else would show that."""
-        if processes := await in_thread(on_our_data, self._layout, pool.port):
-            while any(map(is_alive, processes)):
+        if self._attached_processes:
+            while any(map(is_alive, self._attached_processes)):
                 await asyncio.sleep(LOOK_SECONDS)
             pool.close("its process has ended")
 
