@@ -10,11 +10,23 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cortex_supervisor.cortex.snapshot import Snapshot
 from tests.support import api, damage
 from tests.support.archive import archived, files_in, freeze_both, kill_both_for_good, query, start, wait_until_archived
 from tests.support.binaries import BareCortex, real_cortex
 from tests.support.net import wait_until
-from tests.support.recovery import TIRELESS, Ledger, accepted, create, forget, kill_cortex, prove, remember, restart
+from tests.support.recovery import (
+    MEMORY,
+    TIRELESS,
+    Ledger,
+    accepted,
+    create,
+    forget,
+    kill_cortex,
+    prove,
+    remember,
+    restart,
+)
 
 pytestmark = pytest.mark.slow
 QUICK = TIRELESS | {"journal": {"flushMs": 50}}
@@ -228,3 +240,28 @@ def test_a_lost_triple_is_put_back_though_a_client_is_waiting_to_delete_it(make_
         damage.delete(daemon.layout.database)
         daemon.process.send_signal(signal.SIGCONT)
         assert (deleting.result().status, api.stored_triples(daemon.http)) == (400, ["kept"])
+
+
+@pytest.mark.parametrize(
+    ("faults", "status", "left"),
+    [([], 204, ["other"]), ([{"method": "DELETE", "status": 400}], 400, ["lost", "other"])],
+)
+def test_a_waiting_forget_decides_whether_a_lost_memory_is_resent(make_daemon, faults, status, left):
+    """Memories are resent one by one when the snapshot cannot be amended."""
+    slow_start = {"STANDIN_FAULTS": json.dumps(faults), "STANDIN_START_DELAY_MS": "1000"}
+    supervisor = QUICK | {"holdMs": 60_000, "env": slow_start}
+    daemon = start(make_daemon(cortex={"resilience": {"timeoutMs": 60_000}}, supervisor=supervisor))
+    remember(daemon.http, "other")
+    path = f"{MEMORY}/{remember(daemon.http, 'lost')}"
+    wait_until_archived(daemon)
+    freeze_both(daemon)
+    damage.kill(daemon.children())
+    daemon.layout.snapshot.write_text(json.dumps(Snapshot.empty().document | {"of_a_later_version": []}))
+    daemon.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: daemon.incidents("crash"))
+
+    assert daemon.http.delete(path).status == status
+    daemon.wait_until_delivered()
+    assert api.stored_memories(daemon.http) == left
+    kill_cortex(daemon)
+    assert api.stored_memories(daemon.http) == left

@@ -35,6 +35,8 @@ class EntryQueue(WriteQueue):
         self._one_at_a_time = asyncio.Lock()
         self._must_look = bool(self.ledger.having(*IN_DOUBT))
         """Cortex may hold an entry that we do not know, even of a write that has since been given up."""
+        self._held_back: dict[str, tuple[str, str]] = {}
+        """Repairs of lost entries that a client is waiting to delete. Each goes ahead if that delete fails."""
 
     @abstractmethod
     async def _find(self, in_doubt: list[Write], pool: Pool) -> dict[Write, str]:
@@ -82,15 +84,25 @@ class EntryQueue(WriteQueue):
         """
         # They take their places before the wait below, so that a delete which comes meanwhile is sent after them.
         adds = [self._repair("POST", target, body, each) for each, (target, body) in creates.items()]
-        named = {write.id for write in self._clients.values()} | await self.ids_in_rows() if adds else set()
-        adds = [write for write in adds if write.id not in named]
+        waiting = {write.id for write in self._clients.values() if not self.is_queued(write.seq)}
+        self._held_back = {each: creates[each] for each in waiting & creates.keys()}
+        in_rows = await self.ids_in_rows() if adds else set()
+        adds = [write for write in adds if write.id not in waiting and write.id not in in_rows]
         # A delete has no id of its own, since the one in its target may be an alias of an entry that must stay.
-        if writes := adds + [self._repair("DELETE", f"{path}/{each}") for each in deletes]:
-            for write in writes:
-                self.file.insert(write)
-            self.ledger.apply(WriteEvent.SUBMIT, [write.seq for write in writes])
-            self.last_resent = writes[-1].seq
+        self._queue_repairs(adds + [self._repair("DELETE", f"{path}/{each}") for each in deletes])
         return len(adds), len(deletes)
+
+    def leave(self, write: Write) -> None:
+        super().leave(write)
+        if self.is_queued(write.seq):
+            self._held_back.pop(write.id, None)
+        elif write.id in self._held_back and all(other.id != write.id for other in self._clients.values()):
+            self._queue_repairs([self._repair("POST", *self._held_back.pop(write.id), write.id)])
+            self.wake()
+
+    def detach(self) -> None:
+        super().detach()
+        self._held_back = {}
 
     def clear(self, seqs: Sequence[int]) -> None:
         """Earlier attempts of these writes did not land, or are to be disregarded."""
@@ -123,6 +135,13 @@ class EntryQueue(WriteQueue):
                 self._save([write.seq])  # No route saves these, and the archive puts back what Cortex loses.
                 if write.route.kind in _DELETES:
                     self.aliases.drop({write.id})
+                    self._held_back.pop(write.id, None)
+
+    def _queue_repairs(self, writes: Sequence[Write]) -> None:
+        for write in writes:
+            self.file.insert(write)
+            self.last_resent = write.seq
+        self.ledger.apply(WriteEvent.SUBMIT, [write.seq for write in writes])
 
     def _repair(self, method: str, target: str, body: str = "", entry_id: str = "") -> Write:
         request = Request(method, target, REPAIR_HEADERS, body.encode())
