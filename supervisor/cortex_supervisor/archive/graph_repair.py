@@ -175,18 +175,7 @@ class GraphRepair:
             found.new += new
             came_back |= ended
         left_out |= await self._leave_writes_out()
-        lookups, after = _FEW_ON_ONE_LANE if pool.lanes.count == 1 else 2**62, ""
-        while missing := await archive.read(partial(ArchiveFile.unlisted, after=after, most=_MISSING_AT_ONCE)):
-            after, deleted = missing[-1], set(missing if evidence.missing is Missing.DELETED else ())
-            if evidence.missing is Missing.ASK:
-                deleted = await self._deleted_among(missing[:lookups], pool, evidence)
-                lookups = max(0, lookups - len(missing))
-            await archive.take_in(partial(_end_unless_touched, deleted))
-            found.deleted += len(deleted)
-            lost = [each for each in missing if each not in deleted]
-            restored = await self._put_back(pool, lost) if lost and repair else 0
-            found.put_back += restored
-            found.beyond_repair += len(lost) - restored
+        await self._settle_unlisted(pool, evidence, found, repair=repair)
         if repair and left_out and evidence.missing is Missing.LOST:
             # Their clients' writes have not reached this Cortex, and may yet fail, so they are mended too.
             live, ended = await archive.read(partial(_as_saved, left_out, self._queue.unsaved()))
@@ -201,6 +190,22 @@ class GraphRepair:
         await archive.read(ArchiveFile.end_comparison)
         await archive.set_filled(Store.TRIPLES)
         return found
+
+    async def _settle_unlisted(self, pool: Pool, evidence: Evidence, found: Repairs, *, repair: bool) -> None:
+        """Each archived triple that the listing lacks has either been deleted by somebody else, or lost."""
+        archive = self._archive
+        lookups, after = _FEW_ON_ONE_LANE if pool.lanes.count == 1 else 2**62, ""
+        while missing := await archive.read(partial(ArchiveFile.unlisted, after=after, most=_MISSING_AT_ONCE)):
+            after, deleted = missing[-1], set(missing if evidence.missing is Missing.DELETED else ())
+            if evidence.missing is Missing.ASK:
+                deleted = await self._deleted_among(missing[:lookups], pool, evidence)
+                lookups = max(0, lookups - len(missing))
+            await archive.take_in(partial(_end_unless_touched, deleted))
+            found.deleted += len(deleted)
+            lost = [each for each in missing if each not in deleted]
+            restored = await self._put_back(pool, lost) if lost and repair else 0
+            found.put_back += restored
+            found.beyond_repair += len(lost) - restored
 
     async def _leave_writes_out(self) -> set[str]:
         """The listing may or may not show a write that is under way."""

@@ -57,6 +57,11 @@ class Request(NamedTuple):
         return self.header(b"content-type")
 
     @property
+    def is_repeat(self) -> bool:
+        """An earlier request with its key ended with no result."""
+        return self.key is not None and self.key.tried_at is not None
+
+    @property
     def client(self) -> str:
         """The name that it goes by."""
         return (self.header(b"x-cortex-client") or self.header(b"user-agent"))[:100]

@@ -33,7 +33,11 @@ def receipt(route: Route, request: Request, memory_id: str = "") -> dict[str, ob
 
 
 def queued_answer(route: Route, request: Request, memory_id: str = "") -> Answer:
-    return Answer.of(202, receipt(route, request, memory_id), "queued")
+    return as_queued(receipt(route, request, memory_id))
+
+
+def as_queued(document: dict[str, object]) -> Answer:
+    return Answer.of(202, document, "queued")
 
 
 def first_answer(route: Route, request: Request, memory_id: str = "") -> Answer:

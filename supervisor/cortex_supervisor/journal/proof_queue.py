@@ -54,7 +54,7 @@ class ProofQueue(EntryQueue):
         answer, pool = await sender.send(request), sender.pool
         if answer.status != 404 or "{id}" not in route.path or not (pool.recoverable and self.is_archived):
             return answer
-        if route.kind is Kind.DELETE_PROOF and request.key and request.key.tried_at is not None:
+        if route.kind is Kind.DELETE_PROOF and request.is_repeat:
             return answer  # The first request with its key has deleted it, or else the next repair will.
         proof_id = id_in(route, request)
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 from cortex_supervisor.cortex.messages import Answer, Request
-from cortex_supervisor.cortex.receipts import receipt
+from cortex_supervisor.cortex.receipts import as_queued, receipt
 from cortex_supervisor.cortex.routes import Route
 from cortex_supervisor.cortex.triples import bare
 
@@ -38,4 +38,4 @@ def queued_with_subjects(route: Route, request: Request, memory_id: str) -> tupl
     """The answer to a write that is queued, and the hashes of its subjects if it is a batch. It is parsed once."""
     document = receipt(route, request, memory_id)
     triples = cast(list[Any], document.get("inserted", ()))
-    return Answer.of(202, document, "queued"), hashes_of(bare(each["subject"]) for each in triples)
+    return as_queued(document), hashes_of(bare(each["subject"]) for each in triples)

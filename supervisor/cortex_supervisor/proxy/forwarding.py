@@ -169,8 +169,7 @@ class Forwarding:
 
     def _is_as_good_as_first(self, answer: Answer) -> bool:
         """A retry, ours or a client's with its key, that meets an earlier attempt gets the success that was lost."""
-        route, key = self._call.route, self._call.request.key
-        is_retry = self._retries.may_have_arrived or (key is not None and key.tried_at is not None)
+        route, is_retry = self._call.route, self._retries.may_have_arrived or self._call.request.is_repeat
         is_excused = is_retry or (self._call.stores_for_mayros and route.kind is Kind.TRIPLE)
         return is_excused and was_already_done(route, answer)
 
