@@ -314,7 +314,8 @@ def test_a_unit_keeps_to_the_state_folder_that_commands_use(home, monkeypatch):
 
 def test_the_system_unit_lets_cortex_have_its_network_and_says_how_to_let_accounts_in(tmp_path):
     result = CliRunner().invoke(cli, ["service", "install", "--run-as", ME])
-    assert f"Only {ME} and root may connect" in result.stdout and 'accounts: ["NAME"]' in result.stdout
+    allowed = "root" if ME == "root" else f"{ME} and root"
+    assert f"Only {allowed} may connect" in result.stdout and 'accounts: ["NAME"]' in result.stdout
     assert "\nRestrictNamespaces=user net\n" in (tmp_path / "system" / units.UNIT).read_text()
 
 

@@ -8,6 +8,7 @@ from cortex_supervisor import client
 from cortex_supervisor.cli.common import config_option, examples, json_option
 from cortex_supervisor.cli.terminal import Progress, report
 
+_UNCHANGED = "No setting has changed. Any token or certificate files have been read again."
 _DATA_DIR = "cortex.dataDir"
 
 
@@ -66,4 +67,4 @@ def reload(config: Path | None, as_json: bool) -> None:
         "In force once the daemon is stopped and started again": [key for key in daemon if key == _DATA_DIR],
     }
     lines = [f"{heading}: {', '.join(keys)}" for heading, keys in groups.items() if keys]
-    report(answer, "\n".join(lines) or "Nothing has changed.", as_json=as_json)
+    report(answer, "\n".join(lines) or _UNCHANGED, as_json=as_json)

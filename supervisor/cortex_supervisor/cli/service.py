@@ -100,8 +100,9 @@ def install(
     say(f"The service runs as {found.account.name}, on {found.data}. To start it:")
     say("\n".join(f"  {shlex.join(command)}" for command in commands))
     if not user and found.settings.supervisor.accounts == ():
+        allowed = " and ".join(dict.fromkeys((found.account.name, "root")))
         say(
-            f"Only {found.account.name} and root may connect. To let in the accounts that your clients run as, "
+            f"Only {allowed} may connect. To let in the accounts that your clients run as, "
             'put `accounts: ["NAME"]` in the supervisor block of its settings, and reload.'
         )
     if user:
