@@ -138,6 +138,7 @@ def test_a_delete_is_never_in_flight_with_a_write_of_the_same_triple(make_daemon
     reconfigure(daemon, cortex=PATIENT, supervisor={"holdMs": 20_000})
     assert not daemon.received(path_of("late"))
     daemon.open_gate("slow")
+    wait_for_queue(daemon, pending=0, rejected=0)
     assert stored_triples(http) == ["c"]
     assert len(daemon.received(path_of("late"))) == 1
 
