@@ -62,7 +62,7 @@ def test_status_restart_and_reload(command, invoke, project):
     assert pid != before["cortex"]["pid"]
     assert f"running, version 0.9.1, PID {pid}" in command("status").stdout
 
-    assert command("reload").stdout.startswith("No setting has changed.")
+    assert command("reload").stdout == "No setting has changed. Any token or certificate files have been read again.\n"
     project.configure(cortex={"port": free_port()}, supervisor={"holdMs": 1, "extraArgs": ["--verbose"]})
     assert command("reload").stdout.splitlines() == [
         "Now in force: supervisor.holdMs",
